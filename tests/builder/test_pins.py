@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from kbuild.builder import archive
-from kbuild.builder.archive import UnsafeArchive, unpack
-from kbuild.builder.derive import with_derived_files
-from kbuild.builder.pip_settings import read_pip_settings
+from kbuild.builder.sources import archive
+from kbuild.builder.sources.archive import UnsafeArchive, unpack
+from kbuild.builder.sources.derive import with_derived_files
+from kbuild.builder.sources.pip_settings import read_pip_settings
 from kbuild.builder.tree import SourceTree, pinned_path
 from kbuild.errors import InvalidRecipe
 from kbuild.recipe.reader import load_recipe
@@ -61,7 +61,7 @@ class QuietHandler(http.server.SimpleHTTPRequestHandler):
 def pip_config(tmp_path, monkeypatch):
     """Hides this machine's pip settings."""
     monkeypatch.setattr(
-        "kbuild.builder.pip_settings._config_files", lambda: [tmp_path / "pip.conf"]
+        "kbuild.builder.sources.pip_settings._config_files", lambda: [tmp_path / "pip.conf"]
     )
     for name in [name for name in os.environ if name.startswith("PIP_")]:
         monkeypatch.delenv(name)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from kbuild.builder.pins import fetch, find_vendored
 from kbuild.builder.progress import Progress
+from kbuild.builder.sources.pins import fetch, find_vendored
 from kbuild.bundle.atomic import create_file
 from kbuild.errors import WriteFailed
 from kbuild.locations import StrPath

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from kbuild.binary.library import read_library
 from kbuild.builder.compiling import Compiler
-from kbuild.builder.derive import with_derived_files
 from kbuild.builder.jobs import link_job
 from kbuild.builder.packaging import accompanying_files, materials
-from kbuild.builder.pins import pinned_files, pins_used_by
 from kbuild.builder.plan import Plan
+from kbuild.builder.sources.derive import with_derived_files
+from kbuild.builder.sources.pins import pinned_files, pins_used_by
 from kbuild.builder.tree import SourcePath, SourceTree
 from kbuild.bundle.contents import BundleContents
 from kbuild.bundle.note import library_name

@@ -61,7 +61,7 @@ def link_job(recipe: Recipe, planned: PlannedUnit, tree: SourceTree, tools: Tool
     script = f"jobs/{planned.name}.map"
     files = {script: generated.version_script(planned.name, unit.exports)}
     link_flags = tuple(flags.link_flags(script))
-    libraries = tuple(tools.library(name) for name in (*unit.libraries, "cudart"))
+    libraries = tuple(filter(None, map(tools.library, (*unit.libraries, "cudart"))))
     link_inputs = (files, link_flags, [tools.digest(library) for library in libraries])
     # The descriptor holds the digest of the inputs, so its own inputs are taken with that left out.
     jobs = [*objects, maker.descriptor_job(inputs_digest="")]

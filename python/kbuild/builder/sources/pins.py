@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from kbuild.builder.archive import MAX_ARCHIVE_BYTES, Archive, UnsafeArchive, unpack
 from kbuild.builder.cache import Cache, Entry
 from kbuild.builder.digest import digest_of, file_digest
 from kbuild.builder.progress import Progress
+from kbuild.builder.sources.archive import MAX_ARCHIVE_BYTES, Archive, UnsafeArchive, unpack
 from kbuild.builder.tree import SourcePath, pinned_path
 from kbuild.errors import SourceUnavailable
 from kbuild.recipe.model import Pin, Recipe
@@ -49,7 +49,7 @@ def find_vendored(pin: Pin, folder: Path) -> Archive | None:
 
 
 def fetch(name: str, pin: Pin, progress: Progress) -> Archive:
-    from kbuild.builder.download import download  # slow to import, and seldom needed
+    from kbuild.builder.sources.download import download  # slow to import, and seldom needed
 
     progress.notice(f"downloading {pin.package or name} {pin.version}")
     return download(name, pin)

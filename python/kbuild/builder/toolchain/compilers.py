@@ -65,7 +65,7 @@ class Toolchain:
             self._digests[file] = file_digest(file) if file.is_file() else ""
         return self._digests[file]
 
-    def library(self, name: str) -> Path:
+    def library(self, name: str) -> Path | None:
         """A shared library to link: the toolkit's, else the host compiler's."""
         # The index's wheels have no unversioned names, so libraries are linked by path.
         for folder in ("lib64", "lib", "lib64/stubs", "lib/stubs"):

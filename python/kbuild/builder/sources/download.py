@@ -8,8 +8,8 @@ import unearth
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
-from kbuild.builder.archive import MAX_ARCHIVE_BYTES, Archive
-from kbuild.builder.pip_settings import read_pip_settings
+from kbuild.builder.sources.archive import MAX_ARCHIVE_BYTES, Archive
+from kbuild.builder.sources.pip_settings import read_pip_settings
 from kbuild.errors import SourceUnavailable
 from kbuild.recipe.model import Pin
 

@@ -1,0 +1,5 @@
+"""The compilers of a build: where they come from, and what they can be used with."""
+
+from kbuild.builder.toolchain.compilers import Toolchain, find_program
+
+__all__ = ["Toolchain", "find_program"]
