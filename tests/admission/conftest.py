@@ -3,6 +3,7 @@ from itertools import count
 import pytest
 
 from kbuild.admission.admit import admit_model
+from kbuild.admission.deployment import parse_deployment
 from kbuild.errors import MissingCapability
 from tests.admission.offers import buildable
 from tests.support.checkpoints import write_model
@@ -18,7 +19,9 @@ def folder(tmp_path):
 @pytest.fixture
 def admit(folder):
     def report(settings, tensors=None, *, offered=None, **request):
-        return admit_model(folder(settings, tensors), offered or buildable(), **request)
+        return admit_model(
+            folder(settings, tensors), offered or buildable(), parse_deployment(request)
+        )
 
     return report
 

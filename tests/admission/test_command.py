@@ -88,3 +88,17 @@ def test_a_bundle_is_verified_and_held_to_the_gpu(cli, folder, ferrum_bundle, fe
     assert cli(*asked, "--trust", ferrum_public_key, "--gpu", "H100").json["gpu"] == "sm_90"
     (error,) = cli(*asked, "--trust", ferrum_public_key, "--gpu", "T4").json["errors"]
     assert (error["kind"], error["remedy"]) == ("UnsupportedTarget", "cannot be built")
+
+
+@pytest.mark.parametrize("command", [["admit"], ["plan", "--model"]])
+def test_an_ignored_key_is_not_read(cli, folder, command):
+    model = folder(llama({**gptq(), "pack_dtype": "int16"}))
+    assert cli(*command, model, "--json").kinds == ["MissingCapability"]
+    assert cli(*command, model, "--ignore-key", "pack_dtype", "--ignore-key", "other").status == 0
+
+
+@pytest.mark.parametrize("command", ["plan", "build", "verify"])
+def test_ignoring_a_key_needs_a_model(cli, command):
+    outcome = cli(command, "--ignore-key", "rotation")
+    assert outcome.status == 2
+    assert "--model" in outcome.stderr

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from kbuild.admission.admit import admit_model
 from kbuild.admission.config import Config
+from kbuild.admission.deployment import Deployment
 from kbuild.admission.folder import MAX_JSON_BYTES
 from kbuild.errors import KbuildError, MissingCapability, UnreadableInput
 from tests.admission.offers import buildable
@@ -27,7 +28,7 @@ TEXT = json.dumps(CLEAN, indent=2)
 
 
 def operations(path):
-    return admit_model(path, buildable()).operations
+    return admit_model(path, buildable(), Deployment()).operations
 
 
 @pytest.mark.parametrize(
@@ -109,13 +110,16 @@ def test_settings_in_a_file_of_their_own(folder, name, content, variant):
     model = folder(llama())
     (model / name).write_text(json.dumps(content), encoding="utf-8-sig")
     for path in (model, model / "config.json"):
-        assert operation(admit_model(path, buildable()), "o_proj").variant == variant
+        assert operation(admit_model(path, buildable(), Deployment()), "o_proj").variant == variant
 
 
 def test_config_json_wins_over_a_side_file_which_fills_its_gaps(folder):
     model = folder(llama({"quant_method": "gptq", "bits": 8}))
     (model / "quantize_config.json").write_text('{"bits": 4, "group_size": 32}')
-    assert operation(admit_model(model, buildable()), "o_proj").variant == "f16_u8b128_g32"
+    assert (
+        operation(admit_model(model, buildable(), Deployment()), "o_proj").variant
+        == "f16_u8b128_g32"
+    )
 
 
 @pytest.fixture
@@ -132,7 +136,7 @@ def snapshot(tmp_path):
 
 
 def test_links_are_followed_but_neighbours_are_those_of_the_link(snapshot):
-    report = admit_model(snapshot / "config.json", buildable())
+    report = admit_model(snapshot / "config.json", buildable(), Deployment())
     assert operation(report, "o_proj").variant == "f16_u4b8_g64"
 
 

@@ -1,17 +1,16 @@
 """Admission from end to end: a report, or the first refusal with its remedy."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from kbuild.admission.capabilities import Capabilities, from_recipe
+from kbuild.admission.deployment import Deployment
 from kbuild.admission.describe import describe
 from kbuild.admission.folder import read_checkpoint
 from kbuild.admission.judge import components, serve
 from kbuild.admission.model import Model
 from kbuild.admission.remedies import Buildable, remedy
 from kbuild.admission.report import Report
-from kbuild.admission.request import Request, parse_request
 from kbuild.errors import MissingCapability
 from kbuild.locations import StrPath
 from kbuild.recipe.reader import BUILT_IN, load_recipe
@@ -20,10 +19,8 @@ from kbuild.recipe.reader import BUILT_IN, load_recipe
 def admit_model(
     path: StrPath,
     capabilities: Capabilities,
+    deployment: Deployment,
     *,
-    tp: int = 1,
-    kv_dtype: str | None = None,
-    only: str | Iterable[str] = (),
     recipe: StrPath | None = None,
     among_others: bool = False,
 ) -> Report:
@@ -31,9 +28,9 @@ def admit_model(
 
     The refusal of a model that stands `among_others` says which model it is about.
     """
-    request = parse_request(tp, kv_dtype, only)
     try:
-        return _admit(describe(read_checkpoint(Path(path))), request, capabilities, recipe)
+        model = describe(read_checkpoint(Path(path), deployment.ignored_keys))
+        return _admit(model, deployment, capabilities, recipe)
     except MissingCapability as refusal:
         if among_others:
             refusal.operation = f"{os.fspath(path)}: {refusal.operation}"
@@ -41,26 +38,27 @@ def admit_model(
 
 
 def _admit(
-    model: Model, request: Request, capabilities: Capabilities, recipe: StrPath | None
+    model: Model, deployment: Deployment, capabilities: Capabilities, recipe: StrPath | None
 ) -> Report:
     operations = []
-    for component in components(model, request):
+    for component in components(model, deployment):
         try:
-            operations.append(serve(component, model, request, capabilities))
+            operations.append(serve(component, model, deployment, capabilities))
         except MissingCapability as refusal:
             buildable = _buildable(capabilities, os.fspath(recipe or BUILT_IN))
-            refusal.remedy = remedy(component, model, request, capabilities, buildable)
+            refusal.remedy = remedy(component, model, deployment, capabilities, buildable)
             raise
+    kv_dtype = deployment.kv_dtype or model.kv_dtype
     return Report(
         model=model.path,
         family=model.family,
         dtype=model.activation,
-        kv_dtype=(request.kv_dtype or model.kv_dtype) if "attention" in request.parts else None,
-        tp=request.tp,
-        parts=request.parts,
+        kv_dtype=kv_dtype if "attention" in deployment.parts else None,
+        tp=deployment.tp,
+        parts=deployment.parts,
         qkv="fused" if model.fused_qkv else "separate",
         operations=tuple(operations),
-        notes=model.notes + _notes(model, request),
+        notes=model.notes + _notes(model, deployment),
     )
 
 
@@ -69,9 +67,10 @@ def _buildable(offered: Capabilities, recipe: str) -> Buildable:
     return Buildable(possible, None if recipe == BUILT_IN else recipe)
 
 
-def _notes(model: Model, request: Request) -> tuple[str, ...]:
-    if request.parts == ("experts",) and not components(model, request):
+def _notes(model: Model, deployment: Deployment) -> tuple[str, ...]:
+    if deployment.parts == ("experts",) and not components(model, deployment):
         return ("the model has no experts",)
-    if "attention" in request.parts and not request.kv_dtype and model.kv_dtype != model.activation:
+    own_cache = "attention" in deployment.parts and not deployment.kv_dtype
+    if own_cache and model.kv_dtype != model.activation:
         return (f"the checkpoint declares a KV cache of {model.kv_dtype}; --kv-dtype overrides it",)
     return ()

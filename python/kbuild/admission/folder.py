@@ -1,7 +1,7 @@
 """Reads what a model's folder says about it. This is admission's only I/O."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,15 +49,15 @@ class _Index(Struct, frozen=True):
     weight_map: dict[str, str]
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path, ignored_keys: Collection[str]) -> Checkpoint:
     """Read a folder or its config.json. A config under any other name stands alone."""
     try:
-        return _read(path)
+        return _read(path, ignored_keys)
     except OSError as error:
         raise UnreadableInput(str(error.filename or path), error.strerror or str(error)) from error
 
 
-def _read(path: Path) -> Checkpoint:
+def _read(path: Path, ignored_keys: Collection[str]) -> Checkpoint:
     # Links stay unresolved: in the hub's cache they lead to a folder of blobs.
     file = _config_in(path) if path.is_dir() else path
     config = _read_json(file)
@@ -70,7 +70,7 @@ def _read(path: Path) -> Checkpoint:
         path=str(path),
         source=str(file),
         config=config,
-        quantization=quantization,
+        quantization={key: value for key, value in quantization.items() if key not in ignored_keys},
         quantization_source=str(source),
         modules=read_headers(shard for shard in shards if shard not in pointers),
         notes=(f"{pointers[0].name} is a Git LFS pointer, with no header",) if pointers else (),

@@ -2,30 +2,30 @@
 
 from kbuild.admission.attention import serve_attention
 from kbuild.admission.capabilities import Capabilities
+from kbuild.admission.deployment import Deployment
 from kbuild.admission.model import Attention, Model, Product
 from kbuild.admission.products import serve_product
 from kbuild.admission.report import Operation
-from kbuild.admission.request import Request
 
 Component = Attention | Product
 
 
-def components(model: Model, request: Request) -> list[Component]:
-    """Attention, then the experts, then the linear layers, as far as the request asks."""
-    products = [product for product in model.products if product.kind in request.parts]
-    attention = [model.attention] if "attention" in request.parts else []
+def components(model: Model, deployment: Deployment) -> list[Component]:
+    """Attention, then the experts, then the linear layers, as far as the deployment asks."""
+    products = [product for product in model.products if product.kind in deployment.parts]
+    attention = [model.attention] if "attention" in deployment.parts else []
     return [*attention, *sorted(products, key=lambda product: product.experts is None)]
 
 
 def serve(
-    component: Component, model: Model, request: Request, capabilities: Capabilities
+    component: Component, model: Model, deployment: Deployment, capabilities: Capabilities
 ) -> Operation:
     if isinstance(component, Product):
-        return serve_product(component, capabilities, activation=model.activation, tp=request.tp)
+        return serve_product(component, capabilities, activation=model.activation, tp=deployment.tp)
     return serve_attention(
         component,
         capabilities,
         activation=model.activation,
-        kv_dtype=request.kv_dtype or model.kv_dtype,
-        tp=request.tp,
+        kv_dtype=deployment.kv_dtype or model.kv_dtype,
+        tp=deployment.tp,
     )

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kbuild.admission.capabilities import Capabilities
+from kbuild.admission.deployment import MAX_TENSOR_PARALLEL, PARTS, Deployment
 from kbuild.admission.judge import Component, components, serve
 from kbuild.admission.model import Attention, Model
-from kbuild.admission.request import MAX_TENSOR_PARALLEL, PARTS, Request
 from kbuild.errors import MissingCapability
 
 
@@ -21,43 +21,49 @@ class Buildable(Struct, frozen=True):
 
 
 def remedy(
-    refused: Component, model: Model, request: Request, offered: Capabilities, buildable: Buildable
+    refused: Component,
+    model: Model,
+    deployment: Deployment,
+    offered: Capabilities,
+    buildable: Buildable,
 ) -> str:
     possible = buildable.capabilities
-    whole = components(model, request)
-    if _refusal(whole, model, request, possible) is None:
-        return f"rebuild with `{_build_command(model, request, buildable.recipe)}`"
-    if sizes := _working_sizes(whole, model, request, offered):
+    whole = components(model, deployment)
+    if _refusal(whole, model, deployment, possible) is None:
+        return f"rebuild with `{_build_command(model, deployment, buildable.recipe)}`"
+    if sizes := _working_sizes(whole, model, deployment, offered):
         return f"works at tensor-parallel {_either(sizes)}"
-    if sizes := _working_sizes(whole, model, request, possible):
-        command = _build_command(model, replace(request, tp=sizes[-1]), buildable.recipe)
+    if sizes := _working_sizes(whole, model, deployment, possible):
+        command = _build_command(model, replace(deployment, tp=sizes[-1]), buildable.recipe)
         return f"works at tensor-parallel {_either(sizes)}, if you rebuild with `{command}`"
 
-    own = _refusal([refused], model, request, possible)
+    own = _refusal([refused], model, deployment, possible)
     if own is None:
-        other = _refusal(whole, model, request, possible)
+        other = _refusal(whole, model, deployment, possible)
         assert other is not None
         return f"cannot be built for the whole model: for {other.operation}, {other.requirement}"
-    if sizes := _working_sizes([refused], model, request, possible):
+    if sizes := _working_sizes([refused], model, deployment, possible):
         return f"this part works at tensor-parallel {_either(sizes)}, but others are refused too"
-    offered_refusal = _refusal([refused], model, request, offered)
+    offered_refusal = _refusal([refused], model, deployment, offered)
     repeats = offered_refusal and own.requirement == offered_refusal.requirement
     cause = "" if repeats else f": {own.requirement}"
-    return f"cannot be built{cause}{_alternative(refused, model, request, possible)}"
+    return f"cannot be built{cause}{_alternative(refused, model, deployment, possible)}"
 
 
-def _alternative(refused: Component, model: Model, request: Request, possible: Capabilities) -> str:
-    whole = components(model, request)
-    own_cache = replace(request, kv_dtype=model.activation)
+def _alternative(
+    refused: Component, model: Model, deployment: Deployment, possible: Capabilities
+) -> str:
+    whole = components(model, deployment)
+    own_cache = replace(deployment, kv_dtype=model.activation)
     if _refusal(whole, model, own_cache, possible) is None:
         return f"; --kv-dtype {model.activation} can be served"
     for activation, name in (("f16", "float16"), ("bf16", "bfloat16")):
         kv_dtype = activation if model.kv_dtype == model.activation else model.kv_dtype
         cast = replace(model, activation=activation, kv_dtype=kv_dtype)
-        if _refusal(whole, cast, request, possible) is None:
+        if _refusal(whole, cast, deployment, possible) is None:
             return f"; it can be served as {name}: cast it in the engine, and say so in the config"
     kind = "attention" if isinstance(refused, Attention) else refused.kind
-    others = replace(request, parts=tuple(part for part in request.parts if part != kind))
+    others = replace(deployment, parts=tuple(part for part in deployment.parts if part != kind))
     if (rest := components(model, others)) and _refusal(rest, model, others, possible) is None:
         served = {serve(each, model, others, possible).lowering for each in rest}
         if served != {"engine"}:
@@ -66,25 +72,25 @@ def _alternative(refused: Component, model: Model, request: Request, possible: C
 
 
 def _refusal(
-    parts: Sequence[Component], model: Model, request: Request, capabilities: Capabilities
+    parts: Sequence[Component], model: Model, deployment: Deployment, capabilities: Capabilities
 ) -> MissingCapability | None:
     try:
         for component in parts:
-            serve(component, model, request, capabilities)
+            serve(component, model, deployment, capabilities)
     except MissingCapability as refusal:
         return refusal
     return None
 
 
 def _working_sizes(
-    parts: Sequence[Component], model: Model, request: Request, capabilities: Capabilities
+    parts: Sequence[Component], model: Model, deployment: Deployment, capabilities: Capabilities
 ) -> list[int]:
     """Engines split a model by its heads, so only their divisors are worth naming."""
     heads = model.attention.query_heads
     return [
         tp
         for tp in range(1, min(heads, MAX_TENSOR_PARALLEL) + 1)
-        if heads % tp == 0 and not _refusal(parts, model, replace(request, tp=tp), capabilities)
+        if heads % tp == 0 and not _refusal(parts, model, replace(deployment, tp=tp), capabilities)
     ]
 
 
@@ -93,12 +99,14 @@ def _either(sizes: Sequence[int]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def _build_command(model: Model, request: Request, recipe: str | None) -> str:
+def _build_command(model: Model, deployment: Deployment, recipe: str | None) -> str:
     words = ["kbuild", "build", *(("--recipe", recipe) if recipe else ()), "--model", model.path]
-    if request.tp != 1:
-        words += ["--tp", str(request.tp)]
-    if request.kv_dtype:
-        words += ["--kv-dtype", request.kv_dtype]
-    if request.parts != PARTS:
-        words += ["--only", ",".join(request.parts)]
+    if deployment.tp != 1:
+        words += ["--tp", str(deployment.tp)]
+    if deployment.kv_dtype:
+        words += ["--kv-dtype", deployment.kv_dtype]
+    if deployment.parts != PARTS:
+        words += ["--only", ",".join(deployment.parts)]
+    for key in deployment.ignored_keys:
+        words += ["--ignore-key", key]
     return shlex.join(words)

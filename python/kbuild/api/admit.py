@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from kbuild.admission.admit import admit_model
 from kbuild.admission.capabilities import from_bundle, from_recipe
+from kbuild.admission.deployment import DeploymentOptions, parse_deployment
 from kbuild.admission.report import Report
 from kbuild.errors import InvalidUsage, UnsupportedTarget
 from kbuild.locations import StrPath
@@ -31,6 +32,7 @@ def admit(
     tp: int = 1,
     kv_dtype: str | None = None,
     only: str | Iterable[str] = (),
+    ignore_keys: str | Iterable[str] = (),
 ) -> Report:
     """Report how each operation of a Hugging Face model folder or `config.json` is served.
 
@@ -39,11 +41,13 @@ def admit(
     """
     if trust and bundle is None:
         raise InvalidUsage("--trust names the keys for a bundle; give --bundle too")
+    options = DeploymentOptions(tp=tp, kv_dtype=kv_dtype, only=only, ignore_keys=ignore_keys)
+    deployment = parse_deployment(options)
     target = None if gpu is None else parse_gpu(gpu)
     buildable = load_recipe(recipe)
     verified = None if bundle is None else _verified(bundle, trust)
     capabilities = from_recipe(buildable) if verified is None else from_bundle(verified)
-    report = admit_model(model, capabilities, tp=tp, kv_dtype=kv_dtype, only=only, recipe=recipe)
+    report = admit_model(model, capabilities, deployment, recipe=recipe)
     if target is None:
         return report
     for unit in report.needs:

@@ -1,16 +1,16 @@
 """`kbuild.plan`: what a build would compile."""
 
-import os
 from collections.abc import Iterable, Sequence
-from typing import TypedDict, Unpack
+from typing import Unpack
 
+from kbuild.admission.deployment import DeploymentOptions, named_models, parse_deployment
 from kbuild.admission.report import Report
 from kbuild.builder import settings
 from kbuild.builder.plan import Plan
 from kbuild.builder.planning import make_plan
 from kbuild.builder.selection import select
 from kbuild.builder.settings import Names
-from kbuild.errors import InvalidUsage, UnsupportedTarget
+from kbuild.errors import UnsupportedTarget
 from kbuild.locations import BUILT_IN_RECIPE, StrPath
 from kbuild.recipe.model import Recipe
 from kbuild.recipe.reader import BUILT_IN, load_recipe
@@ -20,16 +20,13 @@ from kbuild.targets.arch_list import check_known, parse_arch_list
 INDEX_RELEASE = (13, 0)  # of the `build` extra's compiler, which a plan does not look for
 
 
-class Choice(TypedDict, total=False):
+class Choice(DeploymentOptions, total=False):
     """What to build: the keywords that `plan` and `build` share."""
 
     units: Names
     variants: Names  # names or globs, each with an optional "unit:" before it, or "default"
     arch: Names | None
     models: StrPath | Iterable[StrPath | Report]
-    tp: int
-    kv_dtype: str | None
-    only: Names
     dtype: str | None  # refuse a model or a report whose activations have another type
 
 
@@ -71,10 +68,7 @@ def plan_for(recipe: Recipe, release: tuple[int, int], choice: Choice) -> Plan:
 
 
 def _reports(recipe: Recipe, targets: Sequence[Target], choice: Choice) -> list[Report]:
-    given = choice.get("models", ())
-    models = [given] if isinstance(given, str | os.PathLike | Report) else list(given)
-    if not models and (choice.get("tp", 1) != 1 or choice.get("kv_dtype") or choice.get("only")):
-        raise InvalidUsage("--tp, --kv-dtype and --only ask about a model; name one with --model")
+    models: list[StrPath | Report] = named_models(choice.get("models", ()), choice)
     reports, several = [], len(models) > 1
     for model in models:
         report = model if isinstance(model, Report) else _admit(model, recipe, choice, several)
@@ -90,9 +84,7 @@ def _admit(model: StrPath, recipe: Recipe, choice: Choice, among_others: bool) -
     return admit_model(
         model,
         from_recipe(recipe),
-        tp=choice.get("tp", 1),
-        kv_dtype=choice.get("kv_dtype"),
-        only=choice.get("only", ()),
+        parse_deployment(choice),
         recipe=None if recipe.path == BUILT_IN_RECIPE else recipe.path,
         among_others=among_others,
     )

@@ -1,12 +1,17 @@
 """`kbuild.verify`: the gate."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
 from kbuild import locations
+from kbuild.admission.deployment import (
+    Deployment,
+    DeploymentOptions,
+    named_models,
+    parse_deployment,
+)
 from kbuild.bundle.trust import KeyPaths, trusted_keys
 from kbuild.errors import InvalidUsage, KbuildError, MissingCapability
 from kbuild.locations import StrPath
@@ -33,6 +38,7 @@ def verify(
     tp: int = 1,
     kv_dtype: str | None = None,
     only: str | Iterable[str] = (),
+    ignore_keys: str | Iterable[str] = (),
 ) -> VerifiedBundle:
     """Verify a bundle, a wheel or, with no path, the installed package. Raises the first refusal.
 
@@ -40,14 +46,13 @@ def verify(
     folders of them; `expect` is "NAME==VERSION".
     """
     request = make_request(recipe, units, expect, inputs, gpus, driver, no_jit)
-    return examine(path, trust, request, make_workload(models, tp, kv_dtype, only)).require()
+    options = DeploymentOptions(tp=tp, kv_dtype=kv_dtype, only=only, ignore_keys=ignore_keys)
+    return examine(path, trust, request, make_workload(models, options)).require()
 
 
 class Workload(Struct, frozen=True):
     models: tuple[Path, ...]
-    tp: int
-    kv_dtype: str | None
-    only: tuple[str, ...]
+    deployment: Deployment
 
 
 def examine(
@@ -89,17 +94,9 @@ def make_request(
     return request
 
 
-def make_workload(
-    models: StrPath | Iterable[StrPath],
-    tp: int,
-    kv_dtype: str | None,
-    only: str | Iterable[str],
-) -> Workload:
-    models = [models] if isinstance(models, str | os.PathLike) else models
-    workload = Workload(tuple(map(Path, models)), tp, kv_dtype, _several(only))
-    if not workload.models and workload != Workload((), 1, None, ()):
-        raise InvalidUsage("--tp, --kv-dtype and --only ask about a model; name one with --model")
-    return workload
+def make_workload(models: StrPath | Iterable[StrPath], options: DeploymentOptions) -> Workload:
+    paths: list[StrPath] = named_models(models, options)
+    return Workload(tuple(map(Path, paths)), parse_deployment(options))
 
 
 def _with_models(resolution: Resolution, workload: Workload, request: Request) -> Resolution:
@@ -113,9 +110,7 @@ def _with_models(resolution: Resolution, workload: Workload, request: Request) -
             admit_model(
                 model,
                 capabilities,
-                tp=workload.tp,
-                kv_dtype=workload.kv_dtype,
-                only=workload.only,
+                workload.deployment,
                 recipe=request.recipe.path if request.recipe else None,
                 among_others=len(workload.models) > 1,
             )

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from kbuild.cli.choice import deployment_options
 from kbuild.cli.common import Answer, kbuild_command, table
 
 if TYPE_CHECKING:
+    from kbuild.admission.deployment import DeploymentOptions
     from kbuild.admission.report import Operation, Report
 
 
@@ -20,18 +22,14 @@ if TYPE_CHECKING:
 @click.option("--trust", metavar="PEM", multiple=True, help="A public key to accept for it.")
 @click.option("--recipe", metavar="R", default="ferrum", help="What can be built. Default: ferrum.")
 @click.option("--gpu", metavar="G", help="The units needed must run on it: 9.0, sm_90 or H100.")
-@click.option("--tp", metavar="N", type=int, default=1, help="Tensor-parallel size. Default: 1.")
-@click.option("--kv-dtype", metavar="T", help="f16, bf16 or fp8. Default: the model's.")
-@click.option("--only", metavar="PARTS", multiple=True, help="Any of attention,linear,experts.")
+@deployment_options
 def command(
     model: str,
     bundle: str | None,
     trust: tuple[str, ...],
     recipe: str,
     gpu: str | None,
-    tp: int,
-    kv_dtype: str | None,
-    only: tuple[str, ...],
+    deployment: "DeploymentOptions",
 ) -> Answer:
     """Say whether the kernels can run a model, and how.
 
@@ -41,21 +39,12 @@ def command(
 
     from kbuild.api.admit import admit
 
-    report = admit(
-        model,
-        bundle=bundle,
-        trust=trust or None,
-        recipe=recipe,
-        gpu=gpu,
-        tp=tp,
-        kv_dtype=kv_dtype,
-        only=only,
-    )
+    report = admit(model, bundle=bundle, trust=trust or None, recipe=recipe, gpu=gpu, **deployment)
     return Answer({**msgspec.to_builtins(report), "needs": report.needs}, list(_lines(report)))
 
 
 def _lines(report: "Report") -> Iterator[str]:
-    from kbuild.admission.request import PARTS
+    from kbuild.admission.deployment import PARTS
 
     asked = "" if report.parts == PARTS else f" for {' and '.join(report.parts)} only"
     facts = [report.family, report.dtype, f"tensor-parallel {report.tp}", f"{report.qkv} QKV"]

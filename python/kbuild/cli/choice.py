@@ -1,15 +1,37 @@
-"""The options that say what to build, which `plan` and `build` share."""
+"""The options that commands share: what to build, and how a model is deployed."""
 
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
+
+from kbuild.cli.common import Answer
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
 recipe_option = click.option(
     "--recipe", default="ferrum", metavar="FILE", help="A recipe, or the built-in ferrum (default)."
 )
+
+_DEPLOYMENT = {
+    "tp": click.option(
+        "--tp", default=1, metavar="N", help="The model's tensor-parallel size.  [default: 1]"
+    ),
+    "kv_dtype": click.option(
+        "--kv-dtype", metavar="TYPE", help="Its KV cache: f16, bf16 or fp8.  [default: its own]"
+    ),
+    "only": click.option(
+        "--only", multiple=True, metavar="PARTS", help="Any of its attention,linear,experts."
+    ),
+    "ignore_keys": click.option(
+        "--ignore-key",
+        "ignore_keys",
+        multiple=True,
+        metavar="KEY",
+        help="A key of its settings that you know to be harmless; repeatable.",
+    ),
+}
 
 _OPTIONS = (
     recipe_option,
@@ -37,11 +59,7 @@ _OPTIONS = (
         metavar="PATH",
         help="Only what this model folder or config.json needs; repeatable.",
     ),
-    click.option("--tp", default=1, metavar="N", help="The models' tensor-parallel size."),
-    click.option("--kv-dtype", metavar="TYPE", help="The models' KV cache: f16, bf16 or fp8."),
-    click.option(
-        "--only", multiple=True, metavar="PARTS", help="Of the models: attention, linear, experts."
-    ),
+    *_DEPLOYMENT.values(),
     click.option("--toolkit", metavar="DIR", help="Use this CUDA toolkit, not the index's."),
 )
 
@@ -50,3 +68,16 @@ def choice_options(function: Function) -> Function:
     for option in reversed(_OPTIONS):
         function = option(function)
     return function
+
+
+def deployment_options(function: Callable[..., Answer]) -> Callable[..., Answer]:
+    """Add the options that go with a model, and hand them over as one argument, `deployment`."""
+
+    @functools.wraps(function)
+    def gathered(**arguments: Any) -> Answer:
+        deployment = {name: arguments.pop(name) for name in _DEPLOYMENT}
+        return function(deployment=deployment, **arguments)
+
+    for option in reversed(_DEPLOYMENT.values()):
+        gathered = option(gathered)
+    return gathered

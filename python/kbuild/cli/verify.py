@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kbuild.cli.choice import deployment_options
 from kbuild.cli.common import Answer, counted, kbuild_command, table
 
 if TYPE_CHECKING:
+    from kbuild.admission.deployment import DeploymentOptions
     from kbuild.resolver.resolve import Resolution
     from kbuild.resolver.verified import VerifiedUnit
 
@@ -24,16 +26,12 @@ _HOW = {"yes": "", "jit": ", from PTX that the driver compiles at first use"}
 @click.option("--driver", metavar="V", help="... under this driver: 12.8, or 570.133.20.")
 @click.option("--no-jit", is_flag=True, help="... from SASS, with no PTX compiled at first use.")
 @click.option("--model", "models", metavar="M", multiple=True, help="It must serve this model.")
-@click.option("--tp", type=int, default=1, metavar="N", help="... at this tensor-parallel size.")
-@click.option("--kv-dtype", metavar="T", help="... with this type of KV cache.")
-@click.option("--only", metavar="PARTS", multiple=True, help="... in attention,linear,experts.")
+@deployment_options
 def command(
     path: str | None,
     trust: tuple[str, ...],
     models: tuple[str, ...],
-    tp: int,
-    kv_dtype: str | None,
-    only: tuple[str, ...],
+    deployment: "DeploymentOptions",
     **asked: Any,
 ) -> Answer:
     """Check a bundle's signature, files, exports and targets.
@@ -44,7 +42,7 @@ def command(
     from kbuild.api.verify import examine, make_request, make_workload
     from kbuild.resolver.targets import how_it_runs
 
-    workload = make_workload(models, tp, kv_dtype, only)
+    workload = make_workload(models, deployment)
     request = make_request(**asked)
     resolution = examine(path, trust or None, request, workload)
     facts, lines = _facts(resolution), _lines(resolution)
