@@ -3,6 +3,8 @@
 import ctypes
 import enum
 import itertools
+import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +17,7 @@ from tests.emulator.gpus import SMALL
 from tests.emulator.memory import DeviceMemory
 from tests.emulator.ptx.parser import Kernel
 from tests.emulator.ptx.scheduler import run_grid
+from tests.emulator.ptx.schedules import IN_STEP
 
 LAUNCH_FAILURE = 719
 NOT_ON_THE_CAPTURED_STREAM = 906
@@ -83,6 +86,7 @@ class Emulator(Device):
         self._state.failure.error = self._state.launch_count = 0
         self.launches = []
         self.mode = Mode.INTERPRET
+        self.schedule = IN_STEP
         self.imitate(SMALL)
         self.current = 0
         self.cudart.stand_in_forget_limits()
@@ -102,6 +106,19 @@ class Emulator(Device):
     def launch_count(self):
         return self._state.launch_count
 
+    def in_new_thread(self, work):
+        """Run `work` where CUDA was never used. Gives the GPUs on which it needed a context."""
+
+        def run():
+            work()
+            assert self.current == 0, "the thread is left on another device"
+
+        self._state.contexts = 0
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(run).result()
+        assert self._state.retained == 0, "a context is still retained"
+        return {gpu for gpu in range(stand_in.MAX_GPUS) if self._state.contexts >> gpu & 1}
+
     def imitate(self, *gpus):
         """Make these the machine's GPUs; none at all is a machine with no driver."""
         self._state.gpu_count = len(gpus)
@@ -119,6 +136,11 @@ class Emulator(Device):
             next(self._phantom_addresses), tuple(np.atleast_1d(shape).tolist()), dtype
         )
         return DeviceArray(None, layout, dtype, ordinal)
+
+    def forbid(self, array):
+        """Make any access to a contiguous array a fault."""
+        size = math.prod(array.shape) * array.dtype.itemsize
+        self.memory.valid[array.pointer - self.memory.base :][:size] = False
 
     def synchronize(self):
         self.raise_faults()
@@ -165,7 +187,7 @@ class Emulator(Device):
     def _run(self, launch):
         self.launches.append(launch)
         if self.mode is Mode.INTERPRET:
-            run_grid(launch, self.memory)
+            run_grid(launch, self.memory, self.schedule)
 
     def _begin_capture(self, stream):
         self._captured_stream = stream

@@ -24,7 +24,8 @@ enum { DEFAULT_SHARED = 48 * 1024, REGISTER_FILE = 64 * 1024, BUCKETS = 1021 };
 StandIn stand_in = {.gpu_count = 1, .gpus = {{8, 0, 108, 166912, 167936}}};
 
 static Kernel* kernels[BUCKETS];
-static _Thread_local int current_device, last_error, capturing;
+static _Thread_local int chosen_device, last_error, capturing;
+static _Thread_local Gpu* context; /* a GPU's record stands for its primary context */
 static _Thread_local Launch pushed;
 
 static int fail(int error) { return error ? (last_error = error) : SUCCESS; }
@@ -83,7 +84,14 @@ int cudaGetLastError(void) {
   return error;
 }
 
-/* Devices */
+/* Devices. As from CUDA 12 on, choosing one creates its context, and so does a first launch. */
+
+static int current_device(void) { return context ? context - stand_in.gpus : chosen_device; }
+
+static void enter_context(int device) {
+  context = &stand_in.gpus[device];
+  stand_in.contexts |= 1 << device;
+}
 
 int cudaGetDeviceCount(int* count) {
   ENTER();
@@ -93,14 +101,14 @@ int cudaGetDeviceCount(int* count) {
 
 int cudaGetDevice(int* device) {
   ENTER();
-  *device = current_device;
+  *device = current_device();
   return SUCCESS;
 }
 
 int cudaSetDevice(int device) {
   ENTER();
   REQUIRE(device >= 0 && device < stand_in.gpu_count, INVALID_DEVICE);
-  current_device = device;
+  enter_context(chosen_device = device);
   return SUCCESS;
 }
 
@@ -119,6 +127,48 @@ int cudaDeviceGetAttribute(int* value, int attribute, int device) {
   REQUIRE(attribute == 76 || (attribute > 0 && attribute <= 97 && answers[attribute]),
           INVALID_VALUE);
   *value = answers[attribute];
+  return SUCCESS;
+}
+
+/* The few functions of the driver that the units ask the runtime for. */
+
+static int cuCtxGetCurrent(Gpu** current) {
+  *current = context;
+  return SUCCESS;
+}
+
+static int cuCtxSetCurrent(Gpu* current) {
+  context = current;
+  return SUCCESS;
+}
+
+static int cuDeviceGet(int* device, int ordinal) {
+  *device = ordinal;
+  return ordinal >= 0 && ordinal < stand_in.gpu_count ? SUCCESS : INVALID_DEVICE;
+}
+
+static int cuDevicePrimaryCtxRetain(Gpu** primary, int device) {
+  *primary = &stand_in.gpus[device];
+  stand_in.contexts |= 1 << device;
+  __atomic_fetch_add(&stand_in.retained, 1, __ATOMIC_RELAXED);
+  return SUCCESS;
+}
+
+static int cuDevicePrimaryCtxRelease(int device) {
+  __atomic_fetch_sub(&stand_in.retained, 1, __ATOMIC_RELAXED);
+  return SUCCESS;
+}
+
+int cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned version,
+                                     unsigned long long flags, int* status) {
+  *function = NULL;
+#define OFFER(offered) \
+  if (strcmp(name, #offered) == 0) *function = offered
+  OFFER(cuCtxGetCurrent);
+  OFFER(cuCtxSetCurrent);
+  OFFER(cuDeviceGet);
+  OFFER(cuDevicePrimaryCtxRetain);
+  OFFER(cuDevicePrimaryCtxRelease);
   return SUCCESS;
 }
 
@@ -147,12 +197,13 @@ void __cudaRegisterFunction(void** module, const void* host_function, char* symb
 static Kernel* find_kernel(const void* host_function) {
   Kernel* kernel = kernels[(uintptr_t)host_function % BUCKETS];
   while (kernel && kernel->host_function != host_function) kernel = kernel->next;
+  enter_context(current_device());
   if (kernel && !kernel->registers && stand_in.hooks.describe) stand_in.hooks.describe(kernel);
   return kernel;
 }
 
 static int dynamic_shared_limit(const Kernel* kernel) {
-  int raised = kernel->dynamic_shared_limit[current_device];
+  int raised = kernel->dynamic_shared_limit[current_device()];
   return raised ? raised : DEFAULT_SHARED - kernel->static_shared;
 }
 
@@ -177,9 +228,9 @@ int cudaFuncSetAttribute(const void* host_function, int attribute, int value) {
   Kernel* kernel = find_kernel(host_function);
   REQUIRE(kernel, INVALID_DEVICE_FUNCTION);
   REQUIRE(attribute == 8, INVALID_VALUE); /* cudaFuncAttributeMaxDynamicSharedMemorySize */
-  int room = stand_in.gpus[current_device].shared_per_block - kernel->static_shared;
+  int room = stand_in.gpus[current_device()].shared_per_block - kernel->static_shared;
   REQUIRE(value >= 0 && value <= room, INVALID_VALUE);
-  kernel->dynamic_shared_limit[current_device] = value;
+  kernel->dynamic_shared_limit[current_device()] = value;
   return SUCCESS;
 }
 
@@ -206,7 +257,7 @@ int cudaLaunchKernel(const void* host_function, Dim3 grid, Dim3 block, void** ar
   REQUIRE(shared <= (size_t)dynamic_shared_limit(kernel), INVALID_VALUE);
   REQUIRE(threads * kernel->registers <= REGISTER_FILE, OUT_OF_RESOURCES);
   __atomic_fetch_add(&stand_in.launch_count, 1, __ATOMIC_RELAXED);
-  Launch launch = {kernel, grid, block, shared, stream, arguments, current_device};
+  Launch launch = {kernel, grid, block, shared, stream, arguments, current_device()};
   return stand_in.hooks.launch ? fail(stand_in.hooks.launch(&launch)) : SUCCESS;
 }
 

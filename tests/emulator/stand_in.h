@@ -56,6 +56,8 @@ typedef struct {
   Failure failure;
   Hooks hooks;
   long launch_count;
+  int contexts; /* a bit for each GPU whose context has been created */
+  int retained; /* references to contexts that were taken from the driver and not given back */
 } StandIn;
 
 #endif

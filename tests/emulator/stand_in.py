@@ -67,6 +67,8 @@ class StandIn(ctypes.Structure):
         ("failure", Failure),
         ("hooks", Hooks),
         ("launch_count", c_long),
+        ("contexts", c_int),
+        ("retained", c_int),
     )
 
 

@@ -5,9 +5,17 @@ import pytest
 
 from tests.emulator.emulator import Launch
 from tests.emulator.memory import DeviceMemory
-from tests.emulator.ptx.faults import Deadlock, Misaligned, OutOfBounds, Trap, UnknownInstruction
+from tests.emulator.ptx.faults import (
+    Deadlock,
+    Misaligned,
+    OutOfBounds,
+    Race,
+    Trap,
+    UnknownInstruction,
+)
 from tests.emulator.ptx.parser import Module
 from tests.emulator.ptx.scheduler import run_grid
+from tests.emulator.ptx.schedules import IN_STEP, LATE_COPIES, ahead, behind
 
 # %rd0 is the buffer, %r0 the thread's index in the grid and %rd1 the address of its word.
 PROGRAM = """
@@ -26,7 +34,7 @@ PROGRAM = """
 LANES = np.arange(32)
 
 
-def run(body, words, *, blocks=1, threads=32, dynamic_shared=0, freed=False):
+def run(body, words, *, blocks=1, threads=32, dynamic_shared=0, freed=False, schedule=IN_STEP):
     """Returns the buffer as the kernel leaves it."""
     memory, content = DeviceMemory(), np.array(words, np.uint32)
     address = memory.allocate(content.nbytes)
@@ -37,7 +45,7 @@ def run(body, words, *, blocks=1, threads=32, dynamic_shared=0, freed=False):
         memory.release(address)
     kernel = Module(PROGRAM.replace("BODY", body)).kernel("test")
     shape = (blocks, 1, 1), (threads, 1, 1), dynamic_shared
-    run_grid(Launch(kernel, *shape, 0, 0, (address.to_bytes(8, "little"),)), memory)
+    run_grid(Launch(kernel, *shape, 0, 0, (address.to_bytes(8, "little"),)), memory, schedule)
     return buffer.tolist()
 
 
@@ -91,6 +99,46 @@ def test_a_barrier_holds_each_block_until_its_slowest_thread_has_written():
     """
     expected = np.arange(128).reshape(2, 64)[:, ::-1].ravel().tolist()
     assert run(body, np.zeros(128), blocks=2, threads=64) == expected
+
+
+@pytest.mark.parametrize(
+    ("schedule", "counts"),
+    [(IN_STEP, [3, 3, 3]), (ahead(0), [1, 3, 3]), (ahead(-1), [3, 3, 1]), (behind(1), [2, 3, 2])],
+    ids=str,
+)
+def test_a_schedule_orders_warps_up_to_each_barrier(schedule, counts):
+    """Each warp counts itself and looks how many have, after the first barrier as before it."""
+    count = "red.global.add.s32 [%rd0], 1; ld.global.u32 %r1, [%rd0];"
+    body = f"{count} bar.sync 0; {count} st.global.u32 [%rd1+4], %r1;"
+    words = run(body, np.zeros(97), threads=96, schedule=schedule)
+    assert words[1::32] == [96 + 32 * count for count in counts]
+
+
+@pytest.mark.parametrize(
+    ("wait", "landed"),
+    [("wait_group 2", 0), ("wait_group 1", 1), ("wait_group 0", 2), ("wait_all", 3)],
+)
+def test_a_late_copy_lands_at_the_wait_that_covers_it(wait, landed):
+    body = f"""
+        cp.async.ca.shared.global [fixed], [%rd0], 4; cp.async.commit_group;
+        cp.async.ca.shared.global [fixed+4], [%rd0], 4; cp.async.commit_group;
+        cp.async.ca.shared.global [fixed+8], [%rd0], 4; cp.async.{wait};
+        ld.shared.v4.u32 {{%r1, %r2, %r3, %r4}}, [fixed];
+        st.global.v4.u32 [%rd0], {{%r1, %r2, %r3, %r4}};
+    """
+    words = run(body, [7] * 4, threads=1, schedule=LATE_COPIES)
+    assert words == [7] * landed + [2**32 - 1] * (4 - landed)
+
+
+def test_a_flag_for_another_block_needs_a_release():
+    body = """
+        setp.eq.s32 %p0, %ctaid.x, 1; @%p0 STORE.global.u32 [%rd0], 1;
+    $POLL:
+        ld.global.acquire.gpu.b32 %r2, [%rd0]; setp.eq.s32 %p0, %r2, 0; @%p0 bra $POLL;
+    """
+    assert run(body.replace("STORE", "st.release.gpu"), [0], blocks=2, threads=1) == [1]
+    with pytest.raises(Race):
+        run(body.replace("STORE", "st"), [0], blocks=2, threads=1)
 
 
 WAIT_FOR_TURN = """

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from tests.emulator.ptx.faults import Race
 from tests.emulator.ptx.floats import on_halves
 from tests.emulator.ptx.opcodes import instruction
 from tests.emulator.ptx.operands import TYPES
 from tests.emulator.ptx.threads import WINDOWS
 
-# One memory that every write reaches at once makes orderings and cache hints meaningless.
+# One memory that every write reaches at once makes cache hints and most orderings meaningless.
 HINTS = r"(?:\.(?:volatile|relaxed|acquire|release|acq_rel|cta|gpu|sys|nc|ca|cg|cs))*"
 SPACE = rf"{HINTS}(?:\.(global|shared|local))?{HINTS}"
 VALUE = r"(?:\.v(2|4))?\.([bsuf](?:8|16|32|64))"
@@ -29,6 +30,32 @@ def load_parameter(operands, _, type_name):
         values = np.frombuffer(raw, TYPES[type_name], len(writes), int(offset or 0))
         for write, value in zip(writes, values, strict=True):
             write(threads, np.full(threads.count, value))
+
+    return step
+
+
+@instruction(r"st\.global\.([bsu]32)")
+def store_plain_word(operands, type_name):
+    """It may be a flag for another block, which then has no promise about earlier writes."""
+    write = store(operands, "global", None, type_name)
+    address, read = operands.address(operands[0]), operands.reader(operands[1], type_name)
+
+    def step(threads):
+        write(threads)
+        raised = read(threads)[threads.lanes] != 0
+        threads.unreleased.update(address(threads)[threads.lanes][raised].tolist())
+
+    return step
+
+
+@instruction(r"ld\.global\.acquire\.gpu\.([bsu]32)")
+def acquire_word(operands, type_name):
+    read, address = load(operands, "global", None, type_name), operands.address(operands[1])
+
+    def step(threads):
+        if not threads.unreleased.isdisjoint(address(threads)[threads.lanes].tolist()):
+            raise Race("a flag that is acquired was set by a plain store, with no release")
+        read(threads)
 
     return step
 
@@ -62,7 +89,7 @@ def store(operands, space, _, type_name):
 
 
 @instruction(r"cp\.async\.c[ag]\.shared\.global")
-def copy_at_once(operands):
+def copy_to_shared(operands):
     target_text, source_text, size_text = operands.texts
     target, source = operands.address(target_text), operands.address(source_text)
     size = operands.literal(size_text)
@@ -70,12 +97,28 @@ def copy_at_once(operands):
     def step(threads):
         origin, origin_indices = cells(threads, "global", source(threads), size)
         shared, shared_indices = cells(threads, "shared", target(threads), size)
-        shared[shared_indices] = origin[origin_indices]
+        if threads.copies:
+            threads.copies.issue(threads.lanes, shared, shared_indices, origin[origin_indices])
+        else:
+            shared[shared_indices] = origin[origin_indices]
 
     return step
 
 
-@instruction(r"cp\.async\.(?:commit_group|wait_group|wait_all)|fence\.\w+\.gpu|membar\.gl")
+@instruction(r"cp\.async\.(commit_group|wait_group|wait_all)")
+def order_copies(operands, action):
+    spared_groups = operands.literal(operands[0]) if action == "wait_group" else 0
+
+    def step(threads):
+        if threads.copies and action != "wait_group":
+            threads.copies.commit(threads.lanes)
+        if threads.copies and action != "commit_group":
+            threads.copies.wait(threads.lanes, spared_groups)
+
+    return step
+
+
+@instruction(r"fence\.\w+\.gpu|membar\.gl")
 def order_accesses(operands):
     return lambda threads: None
 

@@ -17,6 +17,10 @@ class Misaligned(KernelFault):
     pass
 
 
+class Race(KernelFault):
+    pass
+
+
 class Deadlock(KernelFault):
     pass
 

@@ -1,4 +1,4 @@
-"""Runs a launch. Threads at one place run together, and the earliest place goes first."""
+"""Runs a launch. Within a turn, threads at one place run together, and the earliest goes first."""
 
 import gc
 import math
@@ -7,23 +7,25 @@ import numpy as np
 
 from tests.emulator.ptx.decoder import Ending, program_of
 from tests.emulator.ptx.faults import Deadlock, KernelFault, Trap
+from tests.emulator.ptx.schedules import IN_STEP
 from tests.emulator.ptx.threads import WARP, Threads
 
 RESIDENT_THREADS = 1 << 15  # blocks that wait for one another must all fit, as on a GPU
 PATIENCE = 100  # rounds of polling in which nothing is written
 
 
-def run_grid(launch, memory):
+def run_grid(launch, memory, schedule=IN_STEP):
     blocks = range(math.prod(launch.grid))
     resident = RESIDENT_THREADS // math.prod(launch.block)
     gc.disable()  # decoding makes many closures and no garbage; looking for it costs a third
     try:
         program = program_of(launch.kernel)
         for first in blocks[::resident]:
-            threads = Threads(launch, blocks[first : first + resident], memory, program.body.sizes)
+            together = blocks[first : first + resident]
+            threads = Threads(launch, together, memory, program.body.sizes, schedule.late_copies)
             # Instructions also compute on the leftovers of threads that are not selected.
             with np.errstate(all="ignore"):
-                Scheduler(program, threads).run()
+                Scheduler(program, threads, schedule).run()
     except KernelFault as fault:
         fault.add_note(f"in {launch.kernel.name}")
         raise
@@ -47,19 +49,24 @@ class Places(dict):
 
 
 class Scheduler:
-    def __init__(self, program, threads):
+    def __init__(self, program, threads, schedule):
         self.program, self.threads = program, threads
         self.everyone = np.ones(threads.count, bool)
         self.exited = ~self.everyone
-        self.ready = Places({0: self.everyone})
+        self.ready, self.woken = Places(), Places({0: self.everyone})
+        warp_of = np.arange(threads.count) % threads.per_block // WARP
+        turn_of = schedule.turn_of(np.unique(warp_of))[warp_of]
+        self.turns = [turn_of == turn for turn in np.unique(turn_of)]
         self.at_barrier, self.polling, self.short_of_a_warp = Places(), Places(), Places()
         self.idle_rounds = self.writes_seen = 0
 
     def run(self):
         while not self.exited.all():
-            while self.ready:
-                place = min(self.ready)
-                self._advance(place, self.ready.pop(place))
+            for turn in self.turns:
+                self.woken.move(turn, self.ready)
+                while self.ready:
+                    place = min(self.ready)
+                    self._advance(place, self.ready.pop(place))
             self._wake()
 
     def _advance(self, place, mask):
@@ -106,13 +113,13 @@ class Scheduler:
 
     def _wake(self):
         arrived = np.logical_or.reduce([self.exited, *self.at_barrier.values()])
-        self.at_barrier.move(self._in_complete_groups(arrived, self.threads.per_block), self.ready)
-        if self.ready:
+        self.at_barrier.move(self._in_complete_groups(arrived, self.threads.per_block), self.woken)
+        if self.woken:
             return
         progressed = self.threads.global_writes > self.writes_seen
         self.idle_rounds = 0 if progressed else self.idle_rounds + 1
         self.writes_seen = self.threads.global_writes
         if self.idle_rounds > PATIENCE:
             raise Deadlock(f"{np.count_nonzero(~self.exited)} threads wait for ever")
-        self.polling.move(self.everyone, self.ready)
-        self.short_of_a_warp.move(self.everyone, self.ready)  # the rest may have exited since
+        self.polling.move(self.everyone, self.woken)
+        self.short_of_a_warp.move(self.everyone, self.woken)  # the rest may have exited since

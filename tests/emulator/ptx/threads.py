@@ -19,11 +19,13 @@ class Threads:
     A register's array is replaced, never changed, so that copying one costs nothing.
     """
 
-    def __init__(self, launch, blocks, memory, sizes):
+    def __init__(self, launch, blocks, memory, sizes, late_copies):
         self.per_block = math.prod(launch.block)
         self.count = self.per_block * len(blocks)
         self.parameters = dict(zip(launch.kernel.parameters, launch.raw_arguments, strict=True))
         self.global_writes = 0
+        self.unreleased = set()  # the addresses of words that a plain store made other than 0
+        self.copies = LateCopies(self.count) if late_copies else None
         self._memory = memory
         self.select(None)
 
@@ -79,6 +81,33 @@ class Threads:
             f"thread {thread} of block {block} accesses {size} bytes "
             f"of {space} memory at {int(addresses[first]):#x}"
         )
+
+
+class LateCopies:
+    """The cp.async that have been issued and not waited for. Each thread has its own groups."""
+
+    def __init__(self, count):
+        self._threads = np.arange(count)
+        self._open_group = np.zeros(count, int)
+        self._pending = []
+
+    def issue(self, lanes, shared, indices, values):
+        groups = self._open_group[lanes].copy()
+        self._pending.append((shared, self._threads[lanes], groups, indices, values))
+
+    def commit(self, lanes):
+        self._open_group[lanes] += 1
+
+    def wait(self, lanes, spared_groups):
+        first_spared = np.zeros_like(self._open_group)
+        first_spared[lanes] = self._open_group[lanes] - spared_groups
+        pending, self._pending = self._pending, []
+        for shared, *columns in pending:
+            owners, groups, indices, values = columns
+            due = groups < first_spared[owners]
+            shared[indices[due]] = values[due]
+            if not due.all():
+                self._pending.append((shared, *(column[~due] for column in columns)))
 
 
 def _private_memory(size, owners):
