@@ -39,6 +39,14 @@ std::int64_t attention_scratch(const Tensor& query, int max_seq_len) {
   return partitions_in(query, max_seq_len) * (2 + query.extent(2) / 2);
 }
 
+// vLLM's rule. Partitions pay only while the heads alone leave the GPU idle, or once the logits
+// would crowd shared memory.
+int better_version(const FerrumAttentionLaunch& launch) {
+  constexpr int kHeadsThatFillAGpu = 512, kLongestForV1 = 8192;
+  const bool filled = std::int64_t{launch.num_seqs} * launch.num_heads > kHeadsThatFillAGpu;
+  return launch.max_seq_len <= (filled ? kLongestForV1 : kPartitionTokens) ? 1 : 2;
+}
+
 // The unit vllm_paged_attention_v2 has an export for each case; all others go to the extension.
 void dispatch(const Exports& exports, const FerrumAttentionLaunch& launch, int device) {
   const auto run = [&](const auto& for_128, const auto& for_256, auto... head) {
@@ -102,8 +110,7 @@ void attend(const Exports& exports, Call& call, const Tensor& query, FerrumAtten
     expect_none("v_scale", options.v_scale, "the cache is not FP8");
   }
 
-  const int by_length = launch.max_seq_len > kPartitionTokens ? 2 : 1;
-  if (in_range("version", options.version.value_or(by_length), 1, 2) == 2) {
+  if (in_range("version", options.version.value_or(better_version(launch)), 1, 2) == 2) {
     const std::int64_t needed = attention_scratch(query, launch.max_seq_len);
     if (options.scratch.is_none()) {
       refuse("scratch", "a tensor for v2 (see attention_sizes)", "None");
@@ -123,7 +130,7 @@ py::object attention(const LinkedBundle& bundle, py::handle queries, py::handle 
                      py::object out, py::handle scratch, std::int64_t max_seq_len,
                      std::optional<float> scale, py::handle k_scale, py::handle v_scale,
                      std::optional<std::int64_t> version, py::handle stream) {
-  Call call(stream);
+  Call call(bundle, stream);
   const Tensor query = read_query(call, queries);
   const int head_size = query.extent(2);
   const Tensor values = call.read("value_cache", value_cache, {query.type(), kE4M3, kUint8},
@@ -166,7 +173,7 @@ py::object attention_addressed(const LinkedBundle& bundle, py::handle queries,
                                py::handle scratch, std::int64_t kv_heads, std::int64_t max_seq_len,
                                std::optional<float> scale, py::handle k_scale, py::handle v_scale,
                                std::optional<std::int64_t> version, py::handle stream) {
-  Call call(stream);
+  Call call(bundle, stream);
   const Tensor query = read_query(call, queries);
   if (kv_heads < 1 || query.extent(1) % kv_heads) {
     refuse("kv_heads", "a divisor of the query's " + std::to_string(query.extent(1)) + " heads",
@@ -189,7 +196,7 @@ py::object attention_addressed(const LinkedBundle& bundle, py::handle queries,
 }
 
 py::object attention_sizes(const LinkedBundle&, py::handle queries, std::int64_t max_seq_len) {
-  Call call{py::none()};
+  Call call;
   const Tensor query = read_query(call, queries);
   return to_python({0, attention_scratch(query, in_range("max_seq_len", max_seq_len, 1))});
 }

@@ -4,9 +4,13 @@
 
 namespace kbuild {
 
-Call::Call(py::handle stream) {
+Call::Call() {
   constexpr std::size_t kMostTensors = 12;
   held_.reserve(kMostTensors);
+}
+
+Call::Call(const LinkedBundle& bundle, py::handle stream) : Call() {
+  bundle_ = &bundle;
   if (!stream.is_none()) stream_ = stream_handle(stream);
 }
 
@@ -33,6 +37,7 @@ Tensor Call::take(const char* name, py::handle object, Types types, const Shape&
   const Tensor tensor(name, exported.tensor);
   expect_device(name, exported.tensor.device);
   device_ = exported.tensor.device.id;
+  if (bundle_ && held_.empty()) bundle_->require_served(device_);
   if (!stream_) stream_ = producer.current_stream(device_);
 
   tensor.expect_type(types);

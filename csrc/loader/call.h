@@ -1,6 +1,7 @@
 // The tensors of one operation, from their export to the launch.
 #pragma once
 
+#include "linked_bundle.h"
 #include "producer.h"
 #include "tensor.h"
 
@@ -14,7 +15,8 @@ namespace kbuild {
 // The first tensor decides the device and, unless the caller names one, the stream.
 class Call {
  public:
-  explicit Call(py::handle stream);
+  Call();  // one that only measures its tensors
+  Call(const LinkedBundle& bundle, py::handle stream);
 
   Tensor read(const char* name, py::handle object, Types types, const Shape& shape,
               const Layout& layout = {});
@@ -39,6 +41,7 @@ class Call {
   void expect_device(const char* name, dlpack::Device device) const;
   void hold(Held tensor);
 
+  const LinkedBundle* bundle_ = nullptr;
   std::vector<Held> held_;
   std::optional<Stream> stream_;
   int device_ = 0;

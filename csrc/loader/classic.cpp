@@ -40,7 +40,7 @@ struct ClassicProduct {
 };
 
 py::object classic_needs(py::handle packed, const WeightKind& kind) {
-  Call call{py::none()};
+  Call call;
   const Weight weight(call, packed, kind);
   return to_python({std::int64_t{weight.experts} * locks_per_matrix(weight), 0});
 }
@@ -48,7 +48,7 @@ py::object classic_needs(py::handle packed, const WeightKind& kind) {
 py::object classic_linear(const LinkedBundle& bundle, py::handle input, py::handle packed,
                           py::object output, py::handle locks, std::int64_t first_column,
                           py::handle stream) {
-  Call call(stream);
+  Call call(bundle, stream);
   const auto [a, weight, out, workspace, values, scales] =
       ClassicProduct(call, input, packed, output, locks, first_column, kClassicWeight);
   if (a.extent(0) == 0) return output;
@@ -63,7 +63,7 @@ py::object grouped_linear(const LinkedBundle& bundle, py::handle input, py::hand
                           py::object output, py::handle locks, py::handle row_offsets,
                           py::handle row_counts, std::int64_t max_rows, py::handle active_experts,
                           std::int64_t first_column, py::handle stream) {
-  Call call(stream);
+  Call call(bundle, stream);
   const auto [a, weight, out, workspace, values, scales] =
       ClassicProduct(call, input, packed, output, locks, first_column, kGroupedWeight);
   const Tensor offsets = call.read("row_offsets", row_offsets, {kInt32}, {weight.experts});

@@ -21,6 +21,7 @@ CudaRuntime::CudaRuntime(void* library, const char* caller) : caller_(caller) {
   look_up(get_attribute_, library, "cudaDeviceGetAttribute");
   look_up(get_device_, library, "cudaGetDevice");
   look_up(set_device_, library, "cudaSetDevice");
+  look_up(driver_entry_point_, library, "cudaGetDriverEntryPointByVersion");
   look_up(take_error_, library, "cudaGetLastError");
   look_up(error_text_, library, "cudaGetErrorString");
 }
@@ -54,13 +55,15 @@ int CudaRuntime::current_device() const {
 
 void CudaRuntime::set_device(int device) const { call(set_device_, device); }
 
-OnDevice::OnDevice(const CudaRuntime& runtime, int device)
-    : runtime_(runtime), wanted_(device), before_(runtime.current_device()) {
-  if (wanted_ != before_) runtime_.set_device(wanted_);
+OnDevice::OnDevice(const CudaRuntime& runtime, int device) : runtime_(runtime) {
+  const int callers = runtime_.current_device();
+  if (device == callers || context_.borrow(runtime_.driver_entry_point_, device)) return;
+  runtime_.set_device(device);
+  return_to_ = callers;
 }
 
 OnDevice::~OnDevice() {
-  if (wanted_ != before_) runtime_.set_device_(before_);
+  if (return_to_) runtime_.set_device_(*return_to_);
 }
 
 }  // namespace kbuild

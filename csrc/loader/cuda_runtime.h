@@ -1,6 +1,10 @@
 // The few CUDA runtime calls that the loader makes itself, through the copy that a unit uses.
 #pragma once
 
+#include "../units/common/borrowed_context.h"
+
+#include <optional>
+
 namespace kbuild {
 
 class CudaRuntime {
@@ -22,6 +26,7 @@ class CudaRuntime {
   int (*get_attribute_)(int*, int, int) = nullptr;
   int (*get_device_)(int*) = nullptr;
   int (*set_device_)(int) = nullptr;
+  int (*driver_entry_point_)(const char*, void**, unsigned, unsigned long long, int*) = nullptr;
   int (*take_error_)() = nullptr;
   const char* (*error_text_)(int) = nullptr;
 };
@@ -36,7 +41,8 @@ class OnDevice {
 
  private:
   const CudaRuntime& runtime_;
-  const int wanted_, before_;
+  BorrowedContext context_;
+  std::optional<int> return_to_;
 };
 
 }  // namespace kbuild

@@ -38,9 +38,11 @@ Sizes experts_needs(const Weight& weight, const Routing& routing, int multiproce
 
 py::object experts_sizes(const LinkedBundle& bundle, py::handle packed, py::handle tables) {
   const CudaRuntime& runtime = bundle.exports.ferrum_vllm_marlin_moe_f16.runtime();
-  Call call{py::none()};
+  Call call;
   const Weight weight(call, packed, kExpertWeight);
-  const Routing routing(call, tables);
+  Routing routing(call, tables);
+  // For fewer tokens `route` takes blocks of 8, which alone can need more than larger ones do.
+  if (routing.block_size == 16) routing.block_size = 8;
   return to_python(experts_needs(weight, routing, runtime.multiprocessors(call.device())));
 }
 
@@ -49,7 +51,7 @@ py::object experts(const LinkedBundle& bundle, py::handle input, py::handle pack
                    py::handle topk_weights, bool atomic_add, bool fp32_reduce, py::handle stream) {
   const Exports& exports = bundle.exports;
   const CudaRuntime& runtime = exports.ferrum_vllm_marlin_moe_f16.runtime();
-  Call call(stream);
+  Call call(bundle, stream);
   const Tensor a = call.read("a", input, {kFloat16, kBfloat16}, {"rows", "K"});
   const Weight weight(call, packed, kExpertWeight);
   const DataType served = weight.format == Format::kMxfp4 ? kBfloat16 : kFloat16;

@@ -20,7 +20,7 @@ Sizes linear_needs(const Weight& weight, int multiprocessors, int rows) {
 
 py::object linear_sizes(const LinkedBundle& bundle, py::handle packed, std::int64_t rows) {
   const CudaRuntime& runtime = bundle.exports.ferrum_marlin_mm.runtime();
-  Call call{py::none()};
+  Call call;
   const Weight weight(call, packed, kLinearWeight);
   return to_python(
       linear_needs(weight, runtime.multiprocessors(call.device()), in_range("rows", rows, 0)));
@@ -38,7 +38,7 @@ py::object linear(const LinkedBundle& bundle, py::handle input, py::handle packe
                   bool fp32_reduce, py::handle stream) {
   const auto& multiply = bundle.exports.ferrum_marlin_mm;
   const CudaRuntime& runtime = multiply.runtime();
-  Call call(stream);
+  Call call(bundle, stream);
   const Tensor a = call.read("a", input, {kFloat16, kBfloat16}, {"rows", "K"}, kSpacedRows);
   const Weight weight(call, packed, kLinearWeight);
   weight.expect_input(a);

@@ -31,7 +31,8 @@ const KbuildDescriptor* descriptor_of(void* library, const std::string& unit, py
 
 }  // namespace
 
-LinkedBundle::LinkedBundle(py::handle verified) {
+LinkedBundle::LinkedBundle(py::handle verified, Unserved unserved)
+    : unserved_(std::move(unserved)) {
   const py::object required =
       py::module_::import("kbuild.resolver.verified").attr("VerifiedBundle");
   if (!py::type::handle_of(verified).is(required)) {
@@ -50,6 +51,11 @@ LinkedBundle::LinkedBundle(py::handle verified) {
     units_.push_back({library, descriptor});
   }
   for (SealedLibrary& library : libraries) library.keep_for_ever();
+}
+
+void LinkedBundle::require_served(int device) const {
+  const auto found = unserved_.find(device);
+  if (found != unserved_.end()) raise_error("UnsupportedTarget", py::cast(found->second));
 }
 
 std::uintptr_t LinkedBundle::symbol(std::size_t unit, const std::string& name) const {

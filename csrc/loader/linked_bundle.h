@@ -3,7 +3,10 @@
 
 #include "exports.h"
 
+#include <pybind11/stl.h>
+
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,8 +16,13 @@ namespace kbuild {
 // refer to their code long after this object is gone.
 class LinkedBundle {
  public:
+  // By a GPU's ordinal, the facts of the UnsupportedTarget that a call on it raises.
+  using Unserved = std::map<int, std::vector<std::string>>;
+
   // Links every unit or none.
-  explicit LinkedBundle(py::handle verified);
+  LinkedBundle(py::handle verified, Unserved unserved);
+
+  void require_served(int device) const;
 
   // Units go by their place in the bundle.
   std::uintptr_t symbol(std::size_t unit, const std::string& name) const;
@@ -28,6 +36,7 @@ class LinkedBundle {
     const KbuildDescriptor* descriptor;
   };
   std::vector<Unit> units_;
+  Unserved unserved_;
 };
 
 }  // namespace kbuild

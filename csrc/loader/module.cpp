@@ -27,7 +27,8 @@ PYBIND11_MODULE(_native, module) {
              "Whether this process has a library of this SONAME.");
 
   BundleClass bundle(module, "LinkedBundle");
-  bundle.def(py::init<py::handle>(), "verified"_a);
+  bundle.def(py::init<py::handle, LinkedBundle::Unserved>(), "verified"_a,
+             "unserved"_a = LinkedBundle::Unserved());
   bundle.def("_symbol", &LinkedBundle::symbol, "unit"_a, "name"_a);
   bundle.def("_take_error", &LinkedBundle::take_error, "unit"_a);
   define_typed_functions(bundle);

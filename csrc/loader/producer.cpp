@@ -16,14 +16,14 @@ const dlpack::ExchangeApi* exchange_api_of(py::handle type) {
   return api;
 }
 
-Exported opened(const char* name, const py::object& capsule) {
+Exported opened(const char* name, const py::object& capsule, std::uint64_t unwritable) {
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned")) {
     const auto& held = *static_cast<const dlpack::VersionedTensor*>(
         PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
     if (held.version.major != dlpack::kMajor) {
       refuse(name, "DLPack 1", "DLPack " + std::to_string(held.version.major));
     }
-    return {capsule, held.tensor, !(held.flags & (dlpack::kReadOnly | dlpack::kCopied))};
+    return {capsule, held.tensor, !(held.flags & unwritable)};
   }
   if (!PyCapsule_IsValid(capsule.ptr(), "dltensor")) {
     refuse(name, "an unused DLPack capsule from __dlpack__", type_name(capsule));
@@ -54,6 +54,18 @@ bool is_on_cpu(py::handle tensor) {
          "one that fails with: " + reason.substr(0, reason.find('\n')));
 }
 
+// A torch.Stream may be any device's, and its id is torch's own number, not CUDA's handle.
+py::object handle_of_generic_torch_stream(py::handle stream) {
+  const std::string device = py::str(py::getattr(stream, "device", py::none()));
+  if (device.rfind("cuda", 0) != 0) refuse("stream", "a CUDA stream", "one on device " + device);
+  if (py::hasattr(stream, "native_handle")) return stream.attr("native_handle");  // recent releases
+  py::dict identity;
+  for (const char* key : {"stream_id", "device_index", "device_type"}) {
+    identity[key] = stream.attr(key);
+  }
+  return py::module_::import("torch").attr("cuda").attr("Stream")(**identity).attr("cuda_stream");
+}
+
 }  // namespace
 
 Producer& Producer::of(py::handle tensor) {
@@ -75,6 +87,8 @@ Producer::Producer(py::handle type)
     const std::string package = module.substr(0, module.find('.'));
     if (package == "torch") framework_ = Framework::kTorch;
     if (package == "cupy") framework_ = Framework::kCupy;
+    // All of JAX's arrays are immutable, so its flag tells no output from any other array.
+    if (package == "jax" || package == "jaxlib") unwritable_ = dlpack::kCopied;
   }
 }
 
@@ -92,7 +106,7 @@ Exported Producer::export_tensor(const char* name, py::handle tensor, Stream str
     explain_failed_export(name, tensor, error);
   }
   // The capsule is borrowed, not consumed: its own destructor releases the tensor.
-  return opened(name, capsule);
+  return opened(name, capsule, unwritable_);
 }
 
 py::object Producer::capsule_of(py::handle tensor, Stream stream) {
@@ -137,6 +151,8 @@ Stream stream_handle(py::handle stream) {
       handle = stream.attr("cuda_stream");
     } else if (py::hasattr(stream, "__cuda_stream__")) {
       handle = stream.attr("__cuda_stream__")()[py::int_(1)];
+    } else if (py::hasattr(stream, "stream_id")) {
+      handle = handle_of_generic_torch_stream(stream);
     } else {
       handle = py::getattr(stream, "ptr", stream);
     }

@@ -36,6 +36,7 @@ class Producer {
   // The parts of a __dlpack__ call, made once for the life of the process.
   py::handle method_, with_version_, without_version_, max_version_;
   Framework framework_ = Framework::kOther;
+  std::uint64_t unwritable_ = dlpack::kReadOnly | dlpack::kCopied;  // the flags that bar an output
   bool takes_max_version_ = true;
 };
 

@@ -9,7 +9,7 @@ constexpr int kFp8Block = 128;
 py::object repack_gptq(const LinkedBundle& bundle, py::handle qweight, py::object output,
                        std::int64_t bits, py::handle perm, py::handle stream) {
   if (bits != 4 && bits != 8) refuse("bits", "4 or 8", std::to_string(bits));
-  Call call(stream);
+  Call call(bundle, stream);
   const Tensor words = call.read("qweight", qweight, {kInt32}, {"K * bits / 32", "N"});
   const int k = in_range("qweight's K", words.extent(0) * (32 / bits), 0), n = words.extent(1);
   if (words.size() == 0 || k % 16 || n % 64) {
@@ -25,7 +25,7 @@ py::object repack_gptq(const LinkedBundle& bundle, py::handle qweight, py::objec
 
 py::object repack_block_fp8(const LinkedBundle& bundle, py::handle weight, py::object output,
                             py::handle stream) {
-  Call call(stream);
+  Call call(bundle, stream);
   const Tensor bytes = call.read("weight", weight, {kE4M3, kUint8}, {"N", "K"});
   const int n = bytes.extent(0), k = bytes.extent(1);
   if (bytes.size() == 0 || n % kFp8Block || k % kFp8Block) {
@@ -40,7 +40,7 @@ py::object repack_block_fp8(const LinkedBundle& bundle, py::handle weight, py::o
 
 py::object repack_block_fp8_scales(const LinkedBundle& bundle, py::handle scales, py::object output,
                                    py::handle stream) {
-  Call call(stream);
+  Call call(bundle, stream);
   const Tensor blocks = call.read("scales", scales, {kBfloat16}, {"N / 128", "K / 128"});
   const int n = in_range("scales' N", std::int64_t{kFp8Block} * blocks.extent(0), 1);
   const int k = in_range("scales' K", std::int64_t{kFp8Block} * blocks.extent(1), 1);

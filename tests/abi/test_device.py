@@ -95,6 +95,16 @@ def test_the_launch_is_on_the_given_device_and_the_callers_is_restored(units, gp
 
 
 @exports_with_a_device
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_thread_that_never_used_cuda_touches_only_the_given_device(units, gpu, export, fails):
+    gpu.imitate(A100, A100)
+    if fails:
+        gpu.fail("cudaLaunchKernel")
+    assert gpu.in_new_thread(lambda: units.call(export, **on_device(export, 1))) == {1}
+    assert gpu.launch_count == (0 if fails else 1)
+
+
+@exports_with_a_device
 def test_the_callers_device_is_restored_after_a_failure(units, gpu, export):
     gpu.imitate(A100, A100)
     gpu.current = 1

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.emulator.emulator import Mode
 from tests.kernels.caches import CacheFormat
 
 pytestmark = pytest.mark.units
@@ -31,6 +32,16 @@ def test_query_heads_share_kv_heads(problems, heads, kv_heads, addressed):
 def test_the_length_decides_between_v1_and_v2(emulated, length, kernels_run, addressed):
     emulated.attention(H128, [length], 1, 1, addressed=addressed).check()
     assert len(emulated.device.launches) == kernels_run
+
+
+@pytest.mark.parametrize(
+    ("heads", "bound", "version"), [(256, 513, 2), (257, 513, 1), (257, 8192, 1), (257, 8193, 2)]
+)
+def test_heads_that_fill_the_gpu_need_no_partitions(emulated, heads, bound, version):
+    emulated.device.mode = Mode.RECORD
+    tables = emulated.device.zeros((2, 513), np.int32)
+    emulated.attention(H128, [1, 1], heads, 1, max_seq_len=bound).launch(block_tables=tables)
+    assert f"paged_attention_v{version}_kernel" in emulated.device.launches[0].name
 
 
 @VERSIONS

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.emulator.gpus import RTX_4090, SMALL
-from tests.kernels.layers import Format
+from kbuild import packing
+from tests.emulator.gpus import A100, RTX_4090, SMALL
+from tests.kernels.layers import Format, random_layer
 from tests.kernels.variants import EXPERTS
 
 pytestmark = pytest.mark.units
@@ -42,6 +43,40 @@ def test_a_skipped_block_between_others(problems, atomic_add):
     expert_ids.assign(np.where(expert_ids.numpy() == 1, -1, expert_ids.numpy()))
     problem.expected[[1, 3]] = np.nan
     problem.check(atomic_add=atomic_add)
+
+
+@pytest.mark.parametrize("atomic_add", [False, True])
+@pytest.mark.parametrize("multiprocessors", [1, 2, 3, 7])
+def test_a_skipped_block_reads_no_weights(emulated, multiprocessors, atomic_add):
+    """Wherever it lies among the blocks, and however these are shared out."""
+    emulated.device.imitate(replace(SMALL, multiprocessors=multiprocessors))
+    problem = emulated.experts(GPTQ, np.arange(7)[:, None], 384, 256)
+    skipped, routing = [0, 2, 3, 6], problem["routing"]
+    routing.expert_ids[: len(problem.expected)].assign([-1, 1, -1, -1, 4, 5, -1])
+    problem.expected[skipped] = np.nan
+    for expert in skipped:
+        emulated.device.forbid(problem["weight"].values[expert])
+    problem.check(atomic_add=atomic_add)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "block"), [(1, 8), (35, 8), (36, 16), (71, 16), (72, 32), (215, 48), (216, 64)]
+)
+def test_the_default_block_holds_an_experts_share_with_a_tenth_to_spare(tokens, block):
+    assert packing.route(np.zeros((tokens, 2), int), 10).block_size == block
+
+
+@pytest.mark.parametrize("experts", [1, 3, 16])
+def test_buffers_for_some_tokens_serve_fewer_whose_blocks_are_smaller(emulated, experts):
+    emulated.device.imitate(A100)
+    put = emulated.device.array
+    weight = packing.stack([random_layer(emulated.rng, GPTQ, 256, 128).packed] * experts).to(put)
+    most_needed = 0
+    for tokens in range(1, 300):
+        routing = packing.route(np.zeros((tokens, 1), int), experts)
+        needed = 128 * len(routing.sorted_token_ids) * (2 if routing.block_size == 8 else 1)
+        most_needed = max(most_needed, needed)  # by the formula of the C interface
+        assert emulated.kernels.experts_sizes(weight, routing.to(put)).scratch >= most_needed
 
 
 def test_every_block_skipped(problems):

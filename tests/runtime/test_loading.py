@@ -186,7 +186,7 @@ def test_a_signature_that_is_not_the_loaders_refuses_the_load(verified, recorded
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"gpus": (parse_gpu("8.6"), parse_gpu("7.5")), "driver": parse_driver("13.0")}, r"7\.?5"),
+        ({"gpus": (parse_gpu("7.5"), parse_gpu("7.0")), "driver": parse_driver("13.0")}, r"7\.?5"),
         ({"provided": {"GLIBC": "2.1"}}, "GLIBC|glibc"),
     ],
 )

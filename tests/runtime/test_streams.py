@@ -6,8 +6,13 @@ import weakref
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
-from kbuild.errors import BoundaryMismatch
+import kbuild
+from kbuild.errors import BoundaryMismatch, UnsupportedTarget
+from kbuild.targets.arch import Arch
+from kbuild.targets.gpus import Gpu, parse_driver
+from kbuild.targets.host import probe_host
 from tests.emulator.arrays import VERSIONED_HEADER_SIZE, capsule_pointer
 from tests.emulator.gpus import A100, SMALL
 from tests.runtime.operations import CASES, valid_call
@@ -15,6 +20,8 @@ from tests.runtime.operations import CASES, valid_call
 pytestmark = pytest.mark.units
 
 FLAGS_OFFSET, TENSOR_SIZE, BYTE_OFFSET = 24, 48, 40
+READ_ONLY, COPIED = 1, 2
+CUDA_STREAM = SimpleNamespace(cuda_stream=2**40)
 
 
 class Wrapped:
@@ -57,31 +64,76 @@ def test_an_operation_is_captured_on_its_stream(kernels, recorder, case):
     assert all(launch.stream for launch in recorder.launches)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_an_operation_runs_on_its_tensors_device_and_restores_the_callers(kernels, recorder, case):
+def on_second_gpu(recorder):
     recorder.imitate(SMALL, A100)
-    second = SimpleNamespace(
+    return SimpleNamespace(
         array=lambda *arguments: recorder.array(*arguments, ordinal=1),
         zeros=lambda *arguments: recorder.zeros(*arguments, ordinal=1),
     )
-    operation, arguments = valid_call(case, kernels, second)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_operation_runs_on_its_tensors_device_and_restores_the_callers(kernels, recorder, case):
+    operation, arguments = valid_call(case, kernels, on_second_gpu(recorder))
     operation(**arguments)
     assert {launch.device for launch in recorder.launches} == {1}
     assert recorder.current == 0
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_new_thread_touches_only_its_tensors_gpu(kernels, recorder, case):
+    operation, arguments = valid_call(case, kernels, on_second_gpu(recorder))
+    assert recorder.in_new_thread(lambda: operation(**arguments)) == {1}
+    assert {launch.device for launch in recorder.launches} == {1}
+
+
+@pytest.fixture(scope="module")
+def beside_a_display_card(emulator, ferrum_bundle, ferrum_public_key):
+    gpus = Gpu(Arch(75), "Quadro T400", 0), Gpu(Arch(80), "A100", 1)
+    host = replace(probe_host(), gpus=gpus, driver=parse_driver("13.2"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kbuild.runtime.kernels.probe_host", lambda: host)
+        return kbuild.load(kbuild.verify(ferrum_bundle, trust=[ferrum_public_key]))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_only_a_call_on_an_unserved_gpu_is_refused(beside_a_display_card, recorder, case):
+    operation, arguments = valid_call(case, beside_a_display_card, recorder)
+    with pytest.raises(UnsupportedTarget, match=r"does not run on GPU 0, Quadro T400 .*; \w"):
+        operation(**arguments)
+    assert recorder.launches == []
+
+    operation, arguments = valid_call(case, beside_a_display_card, on_second_gpu(recorder))
+    operation(**arguments)
+    assert recorder.launches
 
 
 @pytest.mark.parametrize(
     "stream",
     [
         2**40,
-        SimpleNamespace(cuda_stream=2**40),
+        CUDA_STREAM,
         SimpleNamespace(ptr=2**40),
         SimpleNamespace(__cuda_stream__=lambda: (0, 2**40)),
+        SimpleNamespace(stream_id=3, device="cuda:0", native_handle=2**40),
     ],
 )
 def test_each_spelling_of_a_stream(repack, recorder, stream):
     repack.run(stream=stream)
     assert recorder.launches[0].stream == 2**40
+
+
+def test_a_generic_torch_stream_with_no_handle_is_looked_up(repack, recorder, monkeypatch):
+    identity = {"stream_id": 35, "device_index": 0, "device_type": 1}
+    streams = SimpleNamespace(Stream=lambda **named: named == identity and CUDA_STREAM)
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=streams))
+    repack.run(stream=SimpleNamespace(**identity, device="cuda:0"))
+    assert recorder.launches[0].stream == CUDA_STREAM.cuda_stream
+
+
+def test_a_generic_torch_stream_of_another_kind_of_device_is_refused(repack):
+    with pytest.raises(BoundaryMismatch, match="expected a CUDA stream, got one on device xpu:0"):
+        repack.run(stream=SimpleNamespace(stream_id=3, device="xpu:0", native_handle=2**40))
 
 
 def test_a_producer_with_no_current_stream_is_told_the_launch_stream(repack, recorder):
@@ -150,11 +202,19 @@ def test_the_byte_offset_counts(repack, recorder):
     assert repack.weight.pointer + 32 in recorder.launches[0].arguments
 
 
-@pytest.mark.parametrize("flag", [1, 2], ids=["read-only", "a copy"])
+@pytest.mark.parametrize("flag", [READ_ONLY, COPIED], ids=["read-only", "a copy"])
 def test_a_tensor_that_cannot_take_the_result_is_read_but_not_written(repack, flag):
     repack.run(weight=Patched(repack.weight, FLAGS_OFFSET, flag))
     with pytest.raises(BoundaryMismatch, match="out: expected a writable tensor"):
         repack.run(out=Patched(repack.out, FLAGS_OFFSET, flag))
+
+
+def test_jax_marks_every_array_read_only_and_still_takes_a_result(repack, recorder):
+    jax_array = type("ArrayImpl", (Patched,), {"__module__": "jaxlib._jax"})
+    repack.run(out=jax_array(repack.out, FLAGS_OFFSET, READ_ONLY))
+    assert repack.out.pointer in recorder.launches[0].arguments
+    with pytest.raises(BoundaryMismatch, match="out: expected a writable tensor"):
+        repack.run(out=jax_array(repack.out, FLAGS_OFFSET, READ_ONLY | COPIED))
 
 
 def test_a_later_major_version_is_not_read(repack):

@@ -6,7 +6,13 @@
 
 #include <cuda_runtime_api.h>
 
+#include <optional>
+
+#include "common/borrowed_context.h"
 #include "common/failure.h"
+
+// The units also link against a substitute for the runtime that offers no driver.
+#pragma weak cudaGetDriverEntryPointByVersion
 
 namespace kbuild::units {
 
@@ -39,22 +45,24 @@ inline int current_device() {
   return device;
 }
 
-// Makes a device current for its lifetime.
+// Makes a device current for its lifetime, and touches no other.
 class DeviceGuard {
  public:
-  explicit DeviceGuard(int device) : device_(device) {
+  explicit DeviceGuard(int device) {
     require(device >= 0, "the device is ", device, "; it must be at least 0");
-    callers_ = current_device();
-    if (device_ != callers_) check_cuda(cudaSetDevice(device), Fault::kDevice, "select the device");
+    const int callers = current_device();
+    if (device == callers || context_.borrow(cudaGetDriverEntryPointByVersion, device)) return;
+    check_cuda(cudaSetDevice(device), Fault::kDevice, "select the device");
+    return_to_ = callers;
   }
   ~DeviceGuard() {
-    if (device_ != callers_) cudaSetDevice(callers_);
+    if (return_to_) cudaSetDevice(*return_to_);
   }
   DeviceGuard(const DeviceGuard&) = delete;
 
  private:
-  int device_;
-  int callers_;
+  BorrowedContext context_;
+  std::optional<int> return_to_;
 };
 
 inline int multiprocessor_count(int device) {

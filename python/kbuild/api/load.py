@@ -11,10 +11,11 @@ _loading_installed = threading.Lock()
 
 
 def load(verified: VerifiedBundle | None = None) -> Kernels:
-    """Link a bundle, once it is known to run on this machine's GPUs, driver and glibc.
+    """Link a bundle, once it is known to run with this machine's driver and glibc, on some GPU.
 
     A verified bundle loads once. With no argument, the installed package's bundle is verified and
     linked, and later calls return the same object. A machine with no driver can still link.
+    An operation on a GPU that the bundle does not serve raises `UnsupportedTarget`.
     """
     if verified is not None:
         return Kernels(verified)

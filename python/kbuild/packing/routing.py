@@ -12,6 +12,7 @@ from kbuild.packing.arrays import INTEGERS, Array, checked, one_of, within
 from kbuild.packing.weight import Moved, Tensor
 
 _BLOCK_SIZES = (8, 16, 32, 48, 64)
+_MOST_FILL = 0.9  # of a block, on average: vLLM's choice
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,17 +31,21 @@ class Routing(Generic[Tensor]):
         return Routing(*tables, self.block_size, self.top_k)
 
 
-def route(topk_ids: ArrayLike, experts: int, block_size: int = 16) -> Routing[Array]:
+def route(topk_ids: ArrayLike, experts: int, block_size: int | None = None) -> Routing[Array]:
     """The tables for the router's choices [tokens, top_k], where -1 is another rank's expert.
 
     Their shapes do not depend on the choices, so a captured graph can be given new ones in place.
+    By default the blocks are the smallest that hold an expert's average share of the pairs.
     """
-    one_of("block_size", block_size, _BLOCK_SIZES)
     if experts < 1:
         raise BoundaryMismatch("experts", "at least 1", str(experts))
     choices = checked("topk_ids", topk_ids, INTEGERS, ("tokens", "top_k"))
     expert_of_pair = within("topk_ids", choices, -1, experts - 1).reshape(-1).astype(np.int32)
     pairs = len(expert_of_pair)
+    if block_size is None:
+        roomy = (size for size in _BLOCK_SIZES if pairs / experts / size < _MOST_FILL)
+        block_size = next(roomy, _BLOCK_SIZES[-1])
+    one_of("block_size", block_size, _BLOCK_SIZES)
 
     chosen, counts = np.unique(expert_of_pair, return_counts=True)
     blocks = -(-counts // block_size)

@@ -5,13 +5,21 @@ import weakref
 from collections.abc import Callable
 from typing import final
 
+from msgspec.structs import replace
+
 from kbuild._native import LinkedBundle, signatures
-from kbuild.errors import AlreadyMaterialized, InvalidUsage, MissingArtifact, MissingExport
+from kbuild.errors import (
+    AlreadyMaterialized,
+    InvalidUsage,
+    MissingArtifact,
+    MissingExport,
+    UnsupportedTarget,
+)
 from kbuild.resolver.targets import check_host
 from kbuild.resolver.verified import VerifiedBundle
 from kbuild.runtime import cuda_libraries
 from kbuild.runtime.boundary import check_signatures
-from kbuild.targets.host import probe_host
+from kbuild.targets.host import Host, probe_host
 
 _linking = threading.Lock()
 _linked: weakref.WeakSet[VerifiedBundle] = weakref.WeakSet()
@@ -29,8 +37,12 @@ class Kernels(LinkedBundle):
         with _linking:
             if verified in _linked:
                 raise AlreadyMaterialized(f"{verified.name} {verified.version}")
-            _prepare(verified)
-            super().__init__(verified)
+            # Every refusal comes before the first library is brought in.
+            _check_boundaries(verified)
+            unserved = _unserved_gpus(verified, probe_host())
+            for unit in verified:
+                cuda_libraries.provide(unit.manifest.needed)
+            super().__init__(verified, unserved)
             _linked.add(verified)
         self.name = verified.name
         self.version = verified.version
@@ -75,11 +87,20 @@ class Kernels(LinkedBundle):
         return unit
 
 
-def _prepare(verified: VerifiedBundle) -> None:
-    """Every refusal comes before the first library is brought in."""
+def _check_boundaries(verified: VerifiedBundle) -> None:
     built_in = signatures()
     for unit in verified:
         check_signatures(built_in.get(unit.manifest.operator, {}), unit.manifest.signatures)
-    check_host(verified, probe_host())
-    for unit in verified:
-        cuda_libraries.provide(unit.manifest.needed)
+
+
+def _unserved_gpus(verified: VerifiedBundle, host: Host) -> dict[int, list[str]]:
+    """By ordinal, why a call there is refused. A machine with no other GPU is refused outright."""
+    unserved = {}
+    for place, gpu in enumerate(host.gpus):
+        try:
+            check_host(verified, replace(host, gpus=(gpu,)))
+        except UnsupportedTarget as refusal:
+            unserved[gpu.index or place] = list(refusal.facts.values())
+    if len(unserved) == len(host.gpus):  # or none at all, which leaves the rest to check
+        check_host(verified, host)
+    return unserved
