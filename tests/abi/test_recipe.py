@@ -70,6 +70,13 @@ def test_a_header_keeps_the_promised_names_order_and_types(export):
     assert result == ("int" if export.returns_status else "void")
 
 
+def test_a_release_has_machine_code_of_the_experts_for_sm_120(cli):
+    """Compiled at run time from older PTX, they are reported to give wrong results there."""
+    archs = re.search(r"ARCH:-(.*)}", (ROOT / "scripts/release").read_text())[1]
+    [unit] = cli("plan", "--unit", "vllm_moe_marlin", "--arch", archs, "--json").json["units"]
+    assert {"sm_120", "sm_120f"} & set(unit["archs"])
+
+
 def test_the_manual_lists_every_derived_edit_with_its_reason():
     listed = (ROOT / "docs/upstream.md").read_text().partition("\n## Derived files\n")[2]
     documented = {

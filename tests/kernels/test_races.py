@@ -69,7 +69,7 @@ class Mended:
 CLASSIC, LINEAR = "marlin_device.cuh", "marlin/marlin_template.h"
 EXPERTS, SHARD = "wna16/marlin_template.h", "vllm_marlin:f16_u4b8_act_order"
 RACES = [
-    Mended(CLASSIC, "the next column", "marlin:f16_u4b8_g-1", two_columns_in_one_block, ahead(0)),
+    Mended(CLASSIC, "the next column", "marlin:f16_u4b8_g-1", two_columns_in_one_block, behind(0)),
     Mended(CLASSIC, "a group's scales", "marlin:f16_u4b8_g128", groups_of_two_tiles, ahead(0)),
     Mended(LINEAR, "act-order's scales", SHARD, a_shard_of_many_groups, ahead(0)),
     Mended(LINEAR, "with atomic adds", SHARD, a_layer_with_atomic_adds, IN_STEP, Race),
