@@ -42,17 +42,17 @@ __all__ = [
 Settings = dict[str, str | list[str]]
 
 _NEEDED_ONLY_TO_RUN = ("cuda-pathfinder", "ml-dtypes", "numpy", "nvidia-", "pycxxfilt", "regex")
+_NEEDED_ONLY_TO_COMPILE = ("cmake", "ninja")
 
 
 def get_requires_for_build_wheel(config_settings: Settings | None = None) -> list[str]:
     project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
-    requires = [
-        each for each in project["dependencies"] if not each.startswith(_NEEDED_ONLY_TO_RUN)
-    ]
-    if not (settings.wants_no_units() or _given_bundle()):
-        own_toolkit = settings.folder(None, "KBUILD_TOOLKIT")
-        tools = project["optional-dependencies"]["build"]
-        requires += [each for each in tools if not (own_toolkit and each.startswith("nvidia-"))]
+    compiles = not (settings.wants_no_units() or _given_bundle())
+    unneeded = _NEEDED_ONLY_TO_RUN + (() if compiles else _NEEDED_ONLY_TO_COMPILE)
+    requires = [each for each in project["dependencies"] if not each.startswith(unneeded)]
+    # The build's environment holds no torch to conflict with, and pip's own options then apply.
+    if compiles and not any(settings.compiler(None, None)):
+        requires += project["optional-dependencies"]["build"]
     return requires + scikit_build.get_requires_for_build_wheel(config_settings)
 
 

@@ -25,6 +25,11 @@ def cache_folder() -> Path:
     )
 
 
+def compilers_folder() -> Path:
+    """Beside the cache's entries, so that one variable moves both and pruning spares it."""
+    return cache_folder() / "compilers"
+
+
 def config_folder() -> Path:
     import platformdirs
 

@@ -6,7 +6,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
 require_prerequisites() {
   "${PYTHON:-python3}" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
     { echo "kbuild needs Python 3.11 or later; set PYTHON to one" >&2; exit 2; }
-  command -v "${CXX:-g++}" >/dev/null ||
+  local compiler=${CXX:-g++}  # a launcher may stand before it
+  command -v "$compiler" "${compiler##* }" >/dev/null ||
     { echo "kbuild needs a C++ compiler; install g++, or set CXX" >&2; exit 2; }
 }
 
@@ -16,10 +17,11 @@ fresh_environment() {
 }
 
 # .venv: an editable kbuild with its compiler and the development tools. It is installed again
-# whenever something that goes into it has changed.
+# whenever something that goes into it has changed, such as its map of the packages' folders.
 development_environment() {
   local inputs
-  inputs=$(pwd | cat - pyproject.toml CMakeLists.txt csrc/loader/* csrc/{include,engine}/kbuild/* | sha256sum)
+  inputs=$(printf '%s\n' "$PWD"/python/kbuild/{,*/,*/*/}__init__.py |
+    cat - pyproject.toml CMakeLists.txt csrc/loader/* csrc/{include,engine}/kbuild/* | sha256sum)
   [[ -x .venv/bin/python ]] || fresh_environment .venv
   if [[ $inputs != "$(cat .venv/inputs 2>/dev/null)" ]]; then
     echo "== installing kbuild and its development tools into .venv"

@@ -1,12 +1,8 @@
 """Pinned sources, from a package index on loopback."""
 
-import functools
-import http.server
 import io
-import os
 import socket
 import tarfile
-import threading
 import zipfile
 from pathlib import Path
 
@@ -19,6 +15,7 @@ from kbuild.builder.sources.pip_settings import read_pip_settings
 from kbuild.builder.tree import SourceTree, pinned_path
 from kbuild.errors import InvalidRecipe
 from kbuild.recipe.reader import load_recipe
+from tests.support.index import empty_index, pip_config  # noqa: F401
 from tests.support.projects import sha256
 
 
@@ -52,35 +49,13 @@ license_files = ["LICENSE"]
 DERIVED = '[[derived]]\nsource = "@up/src/value.h"\n[[derived.edits]]\nwhy = "A test."\n'
 
 
-class QuietHandler(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture(autouse=True)
-def pip_config(tmp_path, monkeypatch):
-    """Hides this machine's pip settings."""
-    monkeypatch.setattr(
-        "kbuild.builder.sources.pip_settings._config_files", lambda: [tmp_path / "pip.conf"]
-    )
-    for name in [name for name in os.environ if name.startswith("PIP_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    return tmp_path / "pip.conf"
+pytestmark = pytest.mark.usefixtures("pip_config")
 
 
 @pytest.fixture
-def index(tmp_path, pip_config):
-    """The folder of the package `up`, on the index that pip.conf names."""
-    folder = tmp_path / "index/up"
-    folder.mkdir(parents=True)
-    (folder / "up-1.0.tar.gz").write_bytes(SDIST)
-    handler = functools.partial(QuietHandler, directory=folder.parent)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        pip_config.write_text(f"[global]\nindex-url = http://127.0.0.1:{server.server_port}\n")
-        yield folder
-        server.shutdown()
+def index(empty_index):  # noqa: F811
+    """The folder of the package `up`."""
+    return empty_index.add("up-1.0.tar.gz", SDIST).parent
 
 
 @pytest.fixture
@@ -123,6 +98,7 @@ def test_other_bytes_than_the_pin_are_refused(pinned, index, cli, tmp_path):
 
 
 def test_with_the_index_down_the_message_names_vendor_and_no_password(pinned, cli, monkeypatch):
+    monkeypatch.setenv("PIP_RETRIES", "1")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("PIP_INDEX_URL", f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}")
@@ -137,7 +113,7 @@ def test_a_vendored_folder_without_the_pin_is_not_made_up_for(pinned, index, cli
     assert outcome.kinds == ["SourceUnavailable"]
 
 
-def test_pips_environment_wins_over_its_sections(pip_config, monkeypatch):
+def test_pips_environment_wins_over_its_sections(pip_config, monkeypatch):  # noqa: F811
     pip_config.write_text("\ufeff[install]\ntimeout = 2\n[global]\ntimeout = 1\nno_index = on\n")
     assert read_pip_settings() == {"timeout": "2", "no-index": "on"}
     monkeypatch.setenv("PIP_DEFAULT_TIMEOUT", "3")

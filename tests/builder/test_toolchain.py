@@ -2,7 +2,6 @@ import shutil
 
 import pytest
 
-from kbuild.api.plan import INDEX_RELEASE
 from kbuild.builder.toolchain import Toolchain
 from kbuild.errors import ToolchainError
 from tests.support.programs import linked_copy
@@ -27,7 +26,7 @@ def test_the_compiler_comes_from_the_index_whatever_the_path_holds(
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     tools = Toolchain()
-    assert (tools.root, tools.release) == (toolkit_root.resolve(), INDEX_RELEASE)
+    assert (tools.root, tools.release) == (toolkit_root.resolve(), (13, 0))
 
 
 @pytest.mark.slow
@@ -56,3 +55,13 @@ def test_a_folder_without_nvcc_is_refused(tmp_path):
 def test_a_missing_library_names_the_way_out():
     with pytest.raises(ToolchainError, match=r"libcunothing\.so .* install it"):
         Toolchain().library("cunothing")
+
+
+@pytest.mark.parametrize("command", ["plan", "build", "vendor"])
+def test_a_recipe_that_lies_here_unused_is_mentioned(command, project, cli, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    stopped = [command, "--cuda", "0"]  # before any work
+    assert "--recipe kbuild.toml" in cli(*stopped).stderr
+    assert "kbuild.toml" not in cli(*stopped, "--recipe", "ferrum").stderr
+    project.recipe.unlink()
+    assert "kbuild.toml" not in cli(*stopped).stderr

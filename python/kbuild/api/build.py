@@ -12,7 +12,8 @@ from kbuild.builder.compiling import Compiler
 from kbuild.builder.engine import build_plan
 from kbuild.builder.plan import Plan
 from kbuild.builder.progress import Progress
-from kbuild.builder.toolchain import Toolchain, find_program
+from kbuild.builder.toolchain import find_program
+from kbuild.builder.toolchain.choice import planned_release, toolchain_for
 from kbuild.bundle.contents import bundle_files
 from kbuild.bundle.files import in_memory
 from kbuild.bundle.keys import SigningKey, generate_private_pem, parse_signing_key
@@ -44,6 +45,7 @@ def build(
     unsigned: bool = False,
     jobs: int | None = None,
     toolkit: StrPath | None = None,
+    cuda: str | None = None,
     launcher: StrPath | None = None,
     sources: StrPath | None = None,
     progress: Progress | None = None,
@@ -53,12 +55,14 @@ def build(
     progress = progress or Progress()
     # Whatever can be refused is refused before the first compile.
     loaded = load_recipe(recipe)
-    tools = Toolchain(settings.folder(toolkit, "KBUILD_TOOLKIT"))
-    plan = plan_for(loaded, tools.release, choice)
+    asked = settings.compiler(toolkit, cuda)
+    plan = plan_for(loaded, planned_release(asked), choice)
     _report_gaps(plan, progress)
     destination = Path(out).expanduser()
     check_destination(destination)
     signer = _signer(key, unsigned, progress)
+    vendored = settings.folder(sources, "KBUILD_SOURCES")
+    tools = toolchain_for(asked, loaded, plan, vendored, progress)
     program = settings.launcher(launcher)
     compiler = Compiler(
         tools=tools,
@@ -68,7 +72,7 @@ def build(
         progress=progress,
     )
 
-    built = build_plan(loaded, plan, compiler, settings.folder(sources, "KBUILD_SOURCES"))
+    built = build_plan(loaded, plan, compiler, vendored)
     # An unsigned bundle passes the same gate, under a key that is then thrown away.
     proof = signer or parse_signing_key(generate_private_pem(), "a new key")
     files = bundle_files(built.contents, [proof])

@@ -10,14 +10,13 @@ from kbuild.builder.plan import Plan
 from kbuild.builder.planning import make_plan
 from kbuild.builder.selection import select
 from kbuild.builder.settings import Names
+from kbuild.builder.toolchain.choice import planned_release
 from kbuild.errors import UnsupportedTarget
 from kbuild.locations import BUILT_IN_RECIPE, StrPath
 from kbuild.recipe.model import Recipe
 from kbuild.recipe.reader import BUILT_IN, load_recipe
 from kbuild.targets.arch import Target
 from kbuild.targets.arch_list import check_known, parse_arch_list
-
-INDEX_RELEASE = (13, 0)  # of the `build` extra's compiler, which a plan does not look for
 
 
 class Choice(DeploymentOptions, total=False):
@@ -31,14 +30,14 @@ class Choice(DeploymentOptions, total=False):
 
 
 def plan(
-    recipe: StrPath = BUILT_IN, *, toolkit: StrPath | None = None, **choice: Unpack[Choice]
+    recipe: StrPath = BUILT_IN,
+    *,
+    toolkit: StrPath | None = None,
+    cuda: str | None = None,
+    **choice: Unpack[Choice],
 ) -> Plan:
     """The units, variants and kernels that `build` would compile. Downloads nothing."""
-    release = INDEX_RELEASE
-    if folder := settings.folder(toolkit, "KBUILD_TOOLKIT"):
-        from kbuild.builder.toolchain import Toolchain
-
-        release = Toolchain(folder).release
+    release = planned_release(settings.compiler(toolkit, cuda))
     return plan_for(load_recipe(recipe), release, choice)
 
 

@@ -1,25 +1,40 @@
-"""Puts a recipe's pinned archives into a folder, from which a build needs no network."""
+"""Puts what a build would download into a folder, from which it then needs no network."""
 
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from kbuild.builder import settings
 from kbuild.builder.progress import Progress
-from kbuild.builder.sources.pins import fetch, find_vendored
-from kbuild.bundle.atomic import create_file
-from kbuild.errors import WriteFailed
+from kbuild.builder.sources.pinned_file import PinnedFile, vendor_file
+from kbuild.builder.toolchain.choice import choose
+from kbuild.builder.toolchain.host import find_host_compiler, glibc_of
+from kbuild.errors import KbuildError
 from kbuild.locations import StrPath
 from kbuild.recipe.reader import load_recipe
 
 
-def vendor(folder: Path, recipe: StrPath, progress: Progress) -> dict[str, Path]:
-    """Each pin's file. One that is there already is not fetched again, and none is replaced."""
-    paths = {}
-    for name, pin in load_recipe(recipe).pins.items():
-        present = find_vendored(pin, folder)
-        archive = present or fetch(name, pin, progress)
-        # The index's name lets pip's --find-links use the folder too. A URL's name may be anything.
-        filename = archive.filename if present or pin.package else f"{name}-{pin.version}.archive"
-        paths[name] = folder / Path(filename).name
-        if not present and not create_file(paths[name], archive.data):
-            reason = "a file of that name has another sha256 than the pin; move it away"
-            raise WriteFailed(str(paths[name]), reason)
-    return paths
+class Vendored(NamedTuple):
+    sources: dict[str, Path]  # by pin
+    compiler: dict[str, Path]  # by package
+
+
+def vendor(folder: Path, recipe: StrPath, cuda: str | None, progress: Progress) -> Vendored:
+    sources = [PinnedFile.of_pin(name, pin) for name, pin in load_recipe(recipe).pins.items()]
+    wheels = _compiler_wheels(cuda, progress)
+
+    def fetch(files: list[PinnedFile]) -> dict[str, Path]:
+        return {file.name: vendor_file(file, folder, progress) for file in files}
+
+    return Vendored(fetch(sources), fetch(wheels))
+
+
+def _compiler_wheels(cuda: str | None, progress: Progress) -> list[PinnedFile]:
+    glibc = None
+    with suppress(KbuildError):  # the machine that downloads need have no compiler
+        glibc = glibc_of(find_host_compiler().path)
+    chosen = choose(settings.compiler(None, cuda), glibc)
+    if isinstance(chosen, Path):
+        progress.notice(f"no compiler is vendored, as builds here use {chosen}; --cuda adds one")
+        return []
+    return chosen.files()

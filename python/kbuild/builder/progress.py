@@ -9,3 +9,6 @@ class Progress:
 
     def step(self, done: int, total: int, name: str) -> None:
         """`name` has been compiled or linked; with `done` at 0, the work is starting."""
+
+    def download(self, done: int, total: int | None, name: str) -> None:
+        """`done` bytes of the file `name` have arrived. Not every server gives the `total`."""

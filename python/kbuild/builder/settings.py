@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from kbuild.builder.parallelism import read_resources
 from kbuild.errors import InvalidUsage
@@ -12,6 +13,13 @@ DEFAULT_ARCH = "8.0+PTX"
 NO_UNITS = "none"
 
 Names = str | Iterable[str]
+
+
+class CompilerSetting(NamedTuple):
+    """The compiler that the user asked for, if any. The toolkit wins."""
+
+    toolkit: Path | None = None
+    cuda: str | None = None
 
 
 def names(given: Names, variable: str) -> list[str]:
@@ -34,6 +42,14 @@ def arch_list(given: Names | None) -> str:
 def folder(given: StrPath | None, variable: str) -> Path | None:
     chosen = given or _first_set(variable)
     return Path(chosen).expanduser().absolute() if chosen else None
+
+
+def compiler(toolkit: StrPath | None, cuda: str | None) -> CompilerSetting:
+    if toolkit or cuda:
+        return CompilerSetting(
+            folder(toolkit, "KBUILD_TOOLKIT") if toolkit else None, cuda and str(cuda).strip()
+        )
+    return CompilerSetting(folder(None, "KBUILD_TOOLKIT"), _first_set("KBUILD_CUDA"))
 
 
 def launcher(given: StrPath | None) -> str | None:

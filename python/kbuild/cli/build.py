@@ -19,7 +19,7 @@ from kbuild.cli.plan import plan_facts, size_of
 @click.option("--unsigned", is_flag=True, help="Leave signing to a later job.")
 @click.option("--jobs", "-j", type=int, metavar="N", help="Compiles at once.  [default: what fits]")
 @click.option("--launcher", metavar="PROGRAM", help="Compile through this, such as sccache.")
-@click.option("--sources", metavar="DIR", help="Take pinned sources from `kbuild vendor`'s folder.")
+@click.option("--sources", metavar="DIR", help="Download nothing: use `kbuild vendor`'s folder.")
 def command(**arguments: Any) -> Answer:
     """Compile a recipe into a bundle, sign it and verify it."""
     from kbuild.api.build import build

@@ -12,8 +12,10 @@ def command(action: str, max_size: str | None) -> Answer:
     """Show the build cache, or drop what was used longest ago.
 
     KBUILD_CACHE_DIR moves the cache, and KBUILD_CACHE_SIZE sets its limit (5G).
+    Fetched compilers are listed, and never dropped.
     """
     from kbuild.builder.cache import Cache, parse_size
+    from kbuild.builder.toolchain.wheels import fetched_compilers
 
     if max_size is not None and action != "prune":
         raise click.UsageError("--max-size goes with `kbuild cache prune`")
@@ -28,9 +30,11 @@ def command(action: str, max_size: str | None) -> Answer:
     lines = [
         f"{cache.folder}: {usage.entries} entries, {_size(usage.bytes)} of {_size(cache.limit)}"
     ]
+    compilers = fetched_compilers()
+    lines += [f"{path}: a compiler of {_size(size)}, kept" for path, size in compilers.items()]
     facts = {"path": str(cache.folder), "entries": usage.entries, "bytes": usage.bytes}
     return Answer(
-        facts | {"limit": cache.limit, "freed": freed},
+        facts | {"limit": cache.limit, "freed": freed, "compilers": list(map(str, compilers))},
         lines if action == "show" else [*lines, f"freed {_size(freed)}"],
     )
 

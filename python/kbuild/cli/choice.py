@@ -2,16 +2,32 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from kbuild.cli.common import Answer
+from kbuild.cli.common import Answer, tell
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
+
+def _mention_unused_recipe(context: click.Context, _option: click.Parameter, recipe: str) -> str:
+    unasked = context.get_parameter_source("recipe") is click.core.ParameterSource.DEFAULT
+    if unasked and Path("kbuild.toml").is_file():
+        tell(f"using the built-in recipe {recipe}; for the one here, give --recipe kbuild.toml")
+    return recipe
+
+
 recipe_option = click.option(
-    "--recipe", default="ferrum", metavar="FILE", help="A recipe, or the built-in ferrum (default)."
+    "--recipe",
+    default="ferrum",
+    callback=_mention_unused_recipe,
+    metavar="FILE",
+    help="A recipe, or the built-in ferrum (default).",
+)
+cuda_option = click.option(
+    "--cuda", metavar="RELEASE", help="The compiler that kbuild fetches: 13.0 or 13.2."
 )
 
 _DEPLOYMENT = {
@@ -60,7 +76,8 @@ _OPTIONS = (
         help="Only what this model folder or config.json needs; repeatable.",
     ),
     *_DEPLOYMENT.values(),
-    click.option("--toolkit", metavar="DIR", help="Use this CUDA toolkit, not the index's."),
+    cuda_option,
+    click.option("--toolkit", metavar="DIR", help="A CUDA toolkit of your own, in its place."),
 )
 
 

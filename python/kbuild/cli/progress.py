@@ -12,10 +12,12 @@ from kbuild.cli.common import printable, tell
 if TYPE_CHECKING:
     from rich.progress import Progress as RichProgress
 
+_SECONDS_BETWEEN_LINES = 10
+
 
 class _Lines(Progress):
     def __init__(self) -> None:
-        self._start = time.monotonic()
+        self._start = self._last_download_line = time.monotonic()
 
     def notice(self, text: str) -> None:
         for line in text.splitlines():
@@ -24,6 +26,11 @@ class _Lines(Progress):
     def step(self, done: int, total: int, name: str) -> None:
         minutes, seconds = divmod(int(time.monotonic() - self._start), 60)
         tell(f"[{done}/{total} {minutes}:{seconds:02}] {name}")
+
+    def download(self, done: int, total: int | None, name: str) -> None:
+        if time.monotonic() - self._last_download_line >= _SECONDS_BETWEEN_LINES:
+            self._last_download_line = time.monotonic()
+            tell(f"[{_megabytes(done, total)}] {name}")
 
 
 class _Bar(_Lines):
@@ -38,13 +45,21 @@ class _Bar(_Lines):
         return None
 
     def step(self, done: int, total: int, name: str) -> None:
-        if not self._bar:
-            self._bar = _start_bar()
-        self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=name)
+        self._show(done, total, f"{done}/{total}", name)
+
+    def download(self, done: int, total: int | None, name: str) -> None:
+        self._show(done, total, _megabytes(done, total), printable(name.partition("-")[0]))
 
     def close(self) -> None:
         if self._bar:
             self._bar.stop()
+
+    def _show(self, done: int, total: int | None, count: str, name: str) -> None:
+        if not self._bar:
+            self._bar = _start_bar()
+        task = self._bar.tasks[0]
+        task.total, task.finished_time = total, None  # one bar serves each file, then the compiles
+        self._bar.update(task.id, completed=done, count=count, description=name)
 
 
 @contextmanager
@@ -59,18 +74,22 @@ def showing_progress() -> Iterator[Progress]:
         bar.close()
 
 
+def _megabytes(done: int, total: int | None) -> str:
+    return "/".join(f"{count / 1e6:.1f}" for count in (done, total) if count is not None) + " MB"
+
+
 def _start_bar() -> "RichProgress":
     from rich import console, progress
 
     bar = progress.Progress(
         progress.BarColumn(),
-        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.fields[count]}"),
         progress.TimeElapsedColumn(),
         progress.TextColumn("{task.description}", markup=False),
         console=console.Console(stderr=True),
         transient=True,
         refresh_per_second=2,
     )
-    bar.add_task("")
+    bar.add_task("", count="")
     bar.start()
     return bar

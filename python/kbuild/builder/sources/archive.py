@@ -1,4 +1,4 @@
-"""Unpacks a source archive into memory, so that no member's name ever picks a place on disk."""
+"""Reads a tar or zip archive in memory, within limits. It writes nothing to disk."""
 
 import io
 import lzma
@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -26,34 +27,63 @@ class UnsafeArchive(Exception):
     pass
 
 
-class _Member(NamedTuple):
-    name: str
+class Member(NamedTuple):
+    path: PurePosixPath
     size: int
-    read: Callable[[], bytes] | None  # none for a folder, a link or a device
+    executable: bool
+    read: Callable[[], bytes]
 
 
 def unpack(data: bytes, keep: Sequence[str]) -> dict[str, bytes]:
     """The regular files under the `keep` paths (or all), named from inside the one top folder."""
     wanted = [PurePosixPath(path).parts for path in keep] or [()]
-    files, tops, unpacked, kept = {}, set(), 0, 0
-    try:
-        for count, member in enumerate(_members(data), start=1):
-            path = PurePosixPath(member.name)
+    files, tops, kept = {}, set(), 0
+    for member in regular_files(data):
+        tops.add(member.path.parts[:1])
+        inner = member.path.parts[1:]
+        if len(tops) > 1 or not inner:
+            raise UnsafeArchive("its files do not lie in one top folder")
+        if any(inner[: len(parts)] == parts for parts in wanted):
+            kept += member.size
+            _within(kept, MAX_KEPT_BYTES, "bytes to keep")
+            files["/".join(inner)] = member.read()
+    return files
+
+
+def regular_files(data: bytes) -> Iterator[Member]:
+    """No folder, link or device, and no path that leaves the archive."""
+    unpacked = 0
+    with _refusing_damage():
+        for count, (name, size, mode, read) in enumerate(_entries(data), start=1):
+            path = PurePosixPath(name)
             if path.is_absolute() or ".." in path.parts:
-                raise UnsafeArchive(f"its member {member.name} leaves the archive")
-            unpacked += member.size
+                raise UnsafeArchive(f"its member {name} leaves the archive")
+            unpacked += size
             _within(count, MAX_MEMBERS, "members")
             _within(unpacked, MAX_UNPACKED_BYTES, "bytes when unpacked")
-            if not member.read:
-                continue
-            tops.add(path.parts[:1])
-            inner = path.parts[1:]
-            if len(tops) > 1 or not inner:
-                raise UnsafeArchive("its files do not lie in one top folder")
-            if any(inner[: len(parts)] == parts for parts in wanted):
-                kept += member.size
-                _within(kept, MAX_KEPT_BYTES, "bytes to keep")
-                files["/".join(inner)] = member.read()
+            if read:
+                yield Member(path, size, bool(mode & stat.S_IXUSR), _refusing_damage()(read))
+
+
+def _entries(data: bytes) -> Iterator[tuple[str, int, int, Callable[[], bytes] | None]]:
+    if data.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(data)) as zipped:
+            for info in zipped.infolist():
+                mode = info.external_attr >> 16
+                regular = not info.is_dir() and not stat.S_ISLNK(mode)
+                read = partial(zipped.read, info) if regular else None
+                yield info.filename, info.file_size, mode, read
+    else:
+        with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+            for entry in tar:
+                file = tar.extractfile(entry) if entry.isfile() else None
+                yield entry.name, entry.size, entry.mode, file.read if file else None
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
     except (
         tarfile.TarError,
         zipfile.BadZipFile,
@@ -63,22 +93,6 @@ def unpack(data: bytes, keep: Sequence[str]) -> dict[str, bytes]:
         OSError,
     ) as error:
         raise UnsafeArchive("it is no sound tar or zip archive") from error
-    return files
-
-
-def _members(data: bytes) -> Iterator[_Member]:
-    if data.startswith(b"PK"):
-        with zipfile.ZipFile(io.BytesIO(data)) as zipped:
-            for info in zipped.infolist():
-                regular = not info.is_dir() and not stat.S_ISLNK(info.external_attr >> 16)
-                yield _Member(
-                    info.filename, info.file_size, partial(zipped.read, info) if regular else None
-                )
-    else:
-        with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-            for entry in tar:
-                file = tar.extractfile(entry) if entry.isfile() else None
-                yield _Member(entry.name, entry.size, file.read if file else None)
 
 
 def _within(amount: int, limit: int, what: str) -> None:

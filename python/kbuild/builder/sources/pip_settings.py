@@ -5,12 +5,13 @@ The files are read here because pip itself cannot be run from inside `pip wheel`
 
 import configparser
 import os
+import ssl
 import sys
 from pathlib import Path
 
 import platformdirs
 
-from kbuild.errors import UnreadableInput
+from kbuild.errors import InvalidUsage, UnreadableInput
 
 
 def read_pip_settings() -> dict[str, str]:
@@ -30,6 +31,36 @@ def read_pip_settings() -> dict[str, str]:
     }
     sources = (*sections.values(), environment)
     return {option: value for source in sources for option, value in source.items() if value}
+
+
+def number(settings: dict[str, str], option: str, default: float) -> float:
+    text = settings.get(option, str(default)).strip()
+    if not text.replace(".", "", 1).isdecimal():
+        raise InvalidUsage(f"pip's setting `{option}` must be a number, not {text!r}")
+    return float(text)
+
+
+def tls_context(settings: dict[str, str]) -> ssl.SSLContext:
+    """Trusts what pip does: the system's authorities, its own `cert`, and that of requests."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_default_certs()
+
+    def trust(path: Path) -> None:
+        context.load_verify_locations(*((None, path) if path.is_dir() else (path,)))
+
+    variable = "REQUESTS_CA_BUNDLE" if os.environ.get("REQUESTS_CA_BUNDLE") else "CURL_CA_BUNDLE"
+    for origin, name, load in (
+        ("pip's `cert`", settings.get("cert"), trust),
+        (variable, os.environ.get(variable), trust),
+        ("pip's `client-cert`", settings.get("client-cert"), context.load_cert_chain),
+    ):
+        try:
+            if name:
+                load(Path(name).expanduser())
+        except OSError as error:
+            cause = "no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise UnreadableInput(str(name), f"{origin} names it: {cause}") from None
+    return context
 
 
 def _config_files() -> list[Path]:

@@ -3,18 +3,23 @@
 import os
 import re
 import shutil
-import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 
 from kbuild.builder.digest import digest_of, file_digest
 from kbuild.builder.process import output_of
+from kbuild.builder.toolchain.driver_stub import driver_stub
+from kbuild.builder.toolchain.host import find_host_compiler
+from kbuild.builder.toolchain.wheels import installed_wheels
 from kbuild.errors import ToolchainError
 from kbuild.locations import ENGINE_SOURCES
 
-_INSTALL = "install kbuild with its `build` extra"
+_MACHINE = os.uname().machine
+_TARGET_FOLDERS = (f"targets/{_MACHINE}-linux", *["targets/sbsa-linux"] * (_MACHINE == "aarch64"))
+_LIBRARY_FOLDERS = ("lib64", "lib", f"lib/{_MACHINE}-linux-gnu")
+# Once libraries of their own, now part of libc (glibc 2.34) or of libstdc++ (g++ 9).
+_ABSORBED = ("pthread", "dl", "rt", "util", "anl", "stdc++fs")
 _DEVICE_TOOLS = ("bin/nvcc", "bin/cudafe++", "bin/ptxas", "bin/fatbinary", "nvvm/bin/cicc")
 _DEVICE_DATA = ("bin/nvcc.profile", "nvvm/libdevice/libdevice.10.bc")
 _HOST_PROGRAMS = ("cc1", "cc1plus", "as", "ld")
@@ -22,10 +27,12 @@ _HOST_LIBRARIES = ("libstdc++.so", "libc.so.6", "libgcc.a")
 
 
 class Toolchain:
-    """A CUDA toolkit and the host compiler: the index's toolkit, unless a folder is named."""
+    """A CUDA toolkit and the host compiler: the installed wheels, unless a folder is named."""
 
     def __init__(self, toolkit: Path | None = None) -> None:
-        self.root = (toolkit or _toolkit_of_the_index()).resolve()
+        if not (toolkit := toolkit or ((wheels := installed_wheels()) and wheels.root)):
+            raise ToolchainError("kbuild's `build` extra is not installed")
+        self.root = toolkit.resolve()
         self._digests: dict[Path, str] = {}
         nvcc = self.root / "bin" / "nvcc"
         if not os.access(nvcc, os.X_OK):
@@ -35,13 +42,13 @@ class Toolchain:
             raise ToolchainError(f"{nvcc} does not give its version as nvcc does")
         self.version, self.release = found[1], (int(found[2]), int(found[3]))
         # conda-forge keeps headers and libraries under targets/ alone.
-        self.target = next(self.root.glob(f"targets/{os.uname().machine}-linux"), self.root)
+        targets = (self.root / folder for folder in _TARGET_FOLDERS)
+        self.target = next(filter(Path.is_dir, targets), self.root)
         self._check_runtime_headers(nvcc)
 
     @cached_property
     def host_compiler(self) -> Path:
-        name = os.environ.get("CXX") or "g++"
-        return find_program(name, "install g++, or set CXX to the path of a C++ compiler")
+        return find_host_compiler().path
 
     @cached_property
     def versions(self) -> dict[str, str]:
@@ -66,9 +73,12 @@ class Toolchain:
         return self._digests[file]
 
     def library(self, name: str) -> Path | None:
-        """A shared library to link: the toolkit's, else the host compiler's."""
+        """A shared library to link: the toolkit's, else the host's. None if it needs no linking."""
+        if name == "cuda":
+            return driver_stub(self.target / "include", self.host_compiler)
+        own = () if name in _ABSORBED else _LIBRARY_FOLDERS
         # The index's wheels have no unversioned names, so libraries are linked by path.
-        for folder in ("lib64", "lib", "lib64/stubs", "lib/stubs"):
+        for folder in (*own, *(f"{folder}/stubs" for folder in own)):
             if found := sorted((self.target / folder).glob(f"lib{name}.so*")):
                 return found[0]
         if (
@@ -76,9 +86,12 @@ class Toolchain:
             and (system := Path(self._ask(f"-print-file-name=lib{name}.so"))).is_absolute()
         ):
             return system
+        if name in _ABSORBED:
+            return None
         raise ToolchainError(
             f"there is no lib{name}.so in {self.target} or among the host compiler's libraries; "
-            "install it there, as `pip install 'nvidia-cublas==13.0.*'` does for cuBLAS"
+            f"install it there. One of NVIDIA's comes with a --toolkit, or as a wheel beside the "
+            "`build` extra: `pip install 'nvidia-cublas==13.0.*'`"
         )
 
     def _ask(self, question: str) -> str:
@@ -93,31 +106,5 @@ class Toolchain:
         if (major, minor) != self.release:
             raise ToolchainError(
                 f"{nvcc} is {self.version}, but {header} is from CUDA {major}.{minor}; "
-                f"take both from one release, or {_INSTALL}, which pins them"
+                "take both from one release, or let kbuild fetch a compiler with --cuda"
             )
-
-
-def find_program(name: str, way_out: str = _INSTALL) -> Path:
-    """This environment's own programs come first, whether or not it is activated."""
-    folders = [sysconfig.get_path("scripts"), *os.get_exec_path()]
-    if not (found := shutil.which(name, path=os.pathsep.join(folders))):
-        raise ToolchainError(f"there is no program {name}; {way_out}")
-    return Path(found).absolute()
-
-
-def _toolkit_of_the_index() -> Path:
-    try:
-        nvcc = metadata.distribution("nvidia-cuda-nvcc")
-        parts = {name: metadata.version(name) for name in ("nvidia-cuda-crt", "nvidia-nvvm")}
-    except metadata.PackageNotFoundError as error:
-        raise ToolchainError(
-            f"the CUDA compiler is not installed ({error.name}); {_INSTALL}, "
-            "or name a toolkit with --toolkit"
-        ) from error
-    for name, version in parts.items():
-        if version != nvcc.version:
-            raise ToolchainError(
-                f"nvidia-cuda-nvcc is {nvcc.version}, but {name} is {version}; "
-                f"{_INSTALL}, which pins them"
-            )
-    return Path(str(nvcc.locate_file(f"nvidia/cu{nvcc.version.partition('.')[0]}")))
