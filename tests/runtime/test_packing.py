@@ -41,6 +41,11 @@ def byte_order(matrix):
     return in_chunks(matrix, 64, lambda d: d // 8 + 8 * (0, 2, 1, 3, 4, 6, 5, 7)[d % 8])
 
 
+def first_format(zeros):
+    """Four-bit zero points as GPTQModel saves them: packed, and then lessened word by word."""
+    return words_of(zeros) - np.int32(0x11111111)
+
+
 def assert_same(actual, expected):
     assert (actual.format, actual.group_size) == (expected.format, expected.group_size)
     for name in ("values", "scales", "zeros", "bias", "g_idx", "perm"):
@@ -104,8 +109,39 @@ def test_checkpoints_with_zero_points():
     awq = words_of(codes, 4, INTERLEAVED), scales, words_of(zeros, 4, INTERLEAVED)
     assert_same(packing.awq(*awq), expected)
     rows = words_of(codes.T)
-    assert_same(packing.gptq(rows.T, scales, qzeros=words_of((zeros + 15) % 16)), expected)
+    assert_same(packing.gptq(rows.T, scales, qzeros=first_format(zeros)), expected)
     assert_same(packing.compressed_tensors(rows, scales.T, zero_point=words_of(zeros).T), expected)
+
+
+@given(st.lists(st.sampled_from([0, 0, 1, 1, 2, 8, 15]), min_size=8, max_size=8))
+def test_a_gptq_zero_point_of_zero_borrows_within_its_word(word):
+    zeros = random_codes((2, N))
+    zeros[0, 8:16] = word
+    expected = packing.integers(CODES, SCALES, zeros=zeros)
+    stored = first_format(zeros)
+    assert_same(packing.gptq(QWEIGHT, SCALES, qzeros=stored), expected)
+    assert (stored == first_format(zeros)).all()
+    second = {"qzeros": words_of(zeros), "checkpoint_format": "gptq_v2"}
+    assert_same(packing.gptq(QWEIGHT, SCALES, **second), expected)
+
+
+def test_symmetric_awq_keeps_its_zero_points():
+    eights = np.full((2, N), 8)
+    weight = packing.awq(words_of(CODES, 4, INTERLEAVED), SCALES, words_of(eights))
+    assert_same(weight, packing.integers(CODES, SCALES, zeros=eights))
+
+
+def test_compressed_tensors_with_a_signed_byte_for_each_zero_point():
+    def packed(scales, zero_point):
+        return packing.compressed_tensors(QWEIGHT.T, scales, zero_point=np.int8(zero_point))
+
+    zeros = random_codes((2, N))
+    assert_same(
+        packed(SCALES.T, zeros.T - np.int8(8)), packing.integers(CODES, SCALES, zeros=zeros)
+    )
+    assert_same(packed(SCALES.T, np.zeros((N, 2))), packing.integers(CODES, SCALES))
+    one_for_all = packing.integers(CODES, np.full((1, N), 0.5), zeros=np.full((1, N), 5))
+    assert_same(packed([0.5], [-3]), one_for_all)
 
 
 @pytest.mark.parametrize(("rows", "size"), [(512, 128), (256, 0), (128, 0)])
@@ -135,6 +171,12 @@ def test_block_fp8_with_a_last_block_that_is_not_whole():
     logical = np.array([[256 * blocks[n // 128, g] for n in range(192)] for g in range(2)])
     assert weight.group_size == 128
     assert (weight.scales == grouped_order(logical)).all()
+
+
+def test_block_fp8_with_blocks_of_one_row():
+    weight = packing.block_fp8(BYTES, SCALES.T)
+    assert weight.group_size == 128
+    assert (weight.scales == grouped_order(256 * SCALES)).all()
 
 
 def test_mxfp4():

@@ -59,10 +59,15 @@ def block_fp8(
     dtype: Half = "float16",
     pad: bool = False,
 ) -> Weight[Array]:
-    """E4M3 values [N, K] with a scale (`weight_scale_inv`) for each block of 128 by 128."""
+    """E4M3 values [N, K] with a scale (`weight_scale_inv`) for each block of 128 by 128.
+
+    Scales [N, K / 128] are for blocks of one row.
+    """
     weight = checked("weight", weight, E4M3, ("N", "K"))
-    blocks = tuple(-(-extent // _FP8_BLOCK) for extent in weight.shape)
-    by_column = checked("scales", scales, FLOATS, blocks).repeat(_FP8_BLOCK, axis=0)[: len(weight)]
+    n, scales = len(weight), as_array(scales)
+    rows = 1 if scales.shape[:1] == (n,) else _FP8_BLOCK
+    blocks = -(-n // rows), -(-weight.shape[1] // _FP8_BLOCK)
+    by_column = checked("scales", scales, FLOATS, blocks).repeat(rows, axis=0)[:n]
     return _fp8(weight, by_column.T, _FP8_BLOCK, bias, dtype, pad)
 
 

@@ -13,6 +13,7 @@ from kbuild.packing.arrays import (
     WORDS,
     Array,
     Half,
+    as_array,
     checked,
     narrowed,
     one_of,
@@ -95,7 +96,7 @@ def gptq(
     zeros = None
     if qzeros is not None:
         qzeros = checked("qzeros", qzeros, WORDS, (len(scales), -(-n * bits // 32)))
-        zeros = _gptq_zeros(unpack_words(qzeros, bits)[:, :n], bits, checkpoint_format)
+        zeros = _gptq_zeros(qzeros, n, bits, checkpoint_format)
     q = unpack_words(qweight.T, bits).T
     return integers(q, scales, bits=bits, zeros=zeros, g_idx=g_idx, bias=bias, dtype=dtype, pad=pad)
 
@@ -128,32 +129,49 @@ def compressed_tensors(
     dtype: Half = "float16",
     pad: bool = False,
 ) -> Weight[Array]:
-    """A `pack-quantized` layer: [N, K * bits / 32], scales [N, groups], zeros packed along N."""
+    """A `pack-quantized` layer: [N, K * bits / 32], and scales [N, groups] or one for all.
+
+    The zero points are packed along N, or are signed bytes in the shape of the scales.
+    """
     one_of("bits", bits, (4, 8))
     words = checked("weight_packed", weight_packed, WORDS, ("N", "K * bits / 32"))
     n = len(words)
-    scales = checked("weight_scale", weight_scale, FLOATS, (n, "groups")).T
-    zeros = None
-    if zero_point is not None:
-        packed = checked("zero_point", zero_point, WORDS, (-(-n * bits // 32), len(scales)))
-        zeros = unpack_words(packed.T, bits)[:, :n]
+    scales = checked("weight_scale", _for_each_row(weight_scale, n), FLOATS, (n, "groups")).T
+    zeros = None if zero_point is None else _compressed_zeros(zero_point, bits, *scales.shape)
     q = unpack_words(words, bits).T
     return integers(q, scales, bits=bits, zeros=zeros, g_idx=g_idx, bias=bias, dtype=dtype, pad=pad)
 
 
-def _gptq_zeros(stored: Array, bits: int, checkpoint_format: str) -> Array | None:
+def _gptq_zeros(qzeros: Array, n: int, bits: int, checkpoint_format: str) -> Array | None:
     """The real zero points, or None for a symmetric layer."""
-    # The first format stores each one less than it is.
     offset = 1 if checkpoint_format == "gptq" else 0
+    # The first format subtracts 0x11111111 (or 0x01010101) from each word: a 0 borrows.
+    ones = np.uint32(offset * (2**32 - 1) // (2**bits - 1))
+    zeros = unpack_words(qzeros.astype(np.uint32) + ones, bits)[:, :n]
     middle = 2 ** (bits - 1)
-    if (stored == middle - offset).all():
+    if (zeros == middle).all():
         return None
-    if (stored == middle - 1 + offset).all():
+    if (zeros == middle + (1 if offset else -1)).all():
         other = "gptq_v2" if offset else "gptq"
         expected = f"{other!r}, since qzeros is that of a symmetric layer in that format"
         raise BoundaryMismatch("checkpoint_format", expected, repr(checkpoint_format))
-    zeros: Array = (stored + offset) & (2**bits - 1)
     return zeros
+
+
+def _compressed_zeros(zero_point: ArrayLike, bits: int, groups: int, n: int) -> Array | None:
+    """Packing adds the middle of the range to a signed zero point, as it does to each value."""
+    if as_array(zero_point).dtype != np.int8:
+        packed = checked("zero_point", zero_point, (*WORDS, "int8"), (-(-n * bits // 32), groups))
+        return unpack_words(packed.T, bits)[:, :n]
+    middle = 2 ** (bits - 1)
+    signed = checked("zero_point", _for_each_row(zero_point, n), ("int8",), (n, groups))
+    within("zero_point", signed, -middle, middle - 1)
+    return signed.T.astype(np.int16) + middle if signed.any() else None
+
+
+def _for_each_row(tensor: ArrayLike, n: int) -> Array:
+    array = as_array(tensor)
+    return array.reshape(1, 1).repeat(n, axis=0) if array.size == 1 else array
 
 
 def _unpack_awq(words: Array) -> Array:
