@@ -17,8 +17,9 @@ PAGE = "docs/models.md"
 
 @pytest.fixture
 def documented_model(tmp_path, monkeypatch):
-    (tmp_path / "qwen").mkdir()
-    (tmp_path / "qwen" / "config.json").write_text(blocks(PAGE, "json")[0])
+    for name, text in zip(("qwen", "rotated"), blocks(PAGE, "json"), strict=True):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.json").write_text(text)
     monkeypatch.chdir(tmp_path)
 
 
@@ -91,13 +92,16 @@ def test_a_bundle_is_verified_and_held_to_the_gpu(cli, folder, ferrum_bundle, fe
 
 
 @pytest.mark.parametrize("command", [["admit"], ["plan", "--model"]])
-def test_an_ignored_key_is_not_read(cli, folder, command):
-    model = folder(llama({**gptq(), "pack_dtype": "int16"}))
-    assert cli(*command, model, "--json").kinds == ["MissingCapability"]
-    assert cli(*command, model, "--ignore-key", "pack_dtype", "--ignore-key", "other").status == 0
+def test_the_remedy_for_keys_that_are_not_understood_works(cli, folder, command):
+    model = folder(llama(gptq(rotation="random") | {"it's odd": 1}))
+    (error,) = cli(*command, model, "--json").json["errors"]
+    flags = shlex.split(error["remedy"].partition("pass ")[2])
+    assert flags == ["--ignore-key", "rotation", "--ignore-key", "it's odd"]
+    assert cli(*command, model, *flags[:2]).status == 1
+    assert cli(*command, model, *flags).status == 0
 
 
-@pytest.mark.parametrize("command", ["plan", "build", "verify"])
+@pytest.mark.parametrize("command", ["plan", "verify"])
 def test_ignoring_a_key_needs_a_model(cli, command):
     outcome = cli(command, "--ignore-key", "rotation")
     assert outcome.status == 2

@@ -43,7 +43,9 @@ PACKED = {"weight_packed": ("I32", [4096, 512]), "weight_scale": ("F16", [4096, 
         (gptq(), o_proj(B=("I32", [256, 8192]), s=("F16", [1, 4096])), "Marlin u4b8, per channel"),
         (
             awq(modules_to_not_convert=["o_proj"]),
-            o_proj(qweight=("I32", [4096, 512]), scales=("F16", [64, 4096])),
+            o_proj(
+                qweight=("I32", [4096, 512]), scales=("F16", [64, 4096]), qzeros=("I32", [64, 512])
+            ),
             "AWQ u4, group 64",
         ),
         (compressed(), o_proj(**PACKED), "compressed-tensors u4b8, group 64"),
@@ -62,7 +64,11 @@ PACKED = {"weight_packed": ("I32", [4096, 512]), "weight_scale": ("F16", [4096, 
         ),
         (
             {"quant_method": "modelopt", "quant_algo": "NVFP4"},
-            o_proj(weight=("U8", [4096, 2048]), weight_scale=("F8_E4M3", [4096, 256])),
+            o_proj(
+                weight=("U8", [4096, 2048]),
+                weight_scale=("F8_E4M3", [4096, 256]),
+                weight_scale_2=("F32", []),
+            ),
             "NVFP4, group 16",
         ),
     ],

@@ -13,6 +13,7 @@ from tests.support.checkpoints import (
     fp8,
     gpt_oss,
     gptq,
+    gptq_tensors,
     llama,
     operation,
 )
@@ -171,8 +172,8 @@ def test_an_unquantised_layer_is_never_refused(admit):
 
 def test_the_stored_layout_alone_picks_fused_or_separate_qkv(admit):
     as_phi = llama(gptq(), model_type="phi3")
-    fused_tensor = {"model.layers.0.self_attn.qkv_proj.qweight": ("I32", [512, 6144])}
-    separate_tensor = {"model.layers.0.self_attn.q_proj.qweight": ("I32", [512, 4096])}
+    fused_tensor = gptq_tensors("model.layers.0.self_attn.qkv_proj", 4096, 6144)
+    separate_tensor = gptq_tensors("model.layers.0.self_attn.q_proj", 4096, 4096)
 
     def qkv(report):
         served = [each for each in report.operations if 0 in each.layers]

@@ -3,8 +3,20 @@
 import pytest
 
 from kbuild.errors import UnreadableInput
-from tests.support.checkpoints import awq, compressed, fp8, gptq, llama, operation, qwen_moe
+from tests.support.checkpoints import (
+    auto_round,
+    awq,
+    compressed,
+    fp8,
+    gptq,
+    llama,
+    modelopt,
+    operation,
+    qwen_moe,
+)
 
+O_PROJ = "model.layers.1.self_attn.o_proj"
+NVFP4 = "nvfp4-pack-quantized"
 FP8_WEIGHTS = {"type": "float", "num_bits": 8, "group_size": None}
 FP4_WEIGHTS = {"type": "float", "num_bits": 4, "strategy": "tensor_group", "group_size": 16}
 
@@ -29,6 +41,20 @@ def unquantised(report):
         (gptq(desc_act=True, static_groups=True), "f16_u4b8_g128"),
         (gptq(quant_method="GPTQ", bits="4", dynamic=None), "f16_u4b8_g128"),
         (awq(64, version="GEMM", modules_to_not_convert=None), "f16_u4_g64"),
+        (awq(zero_point=False), "f16_u4_g128"),
+        (auto_round(), "f16_u4b8_g128"),
+        (auto_round("auto_round", sym=False), "f16_u4_g128"),
+        (auto_round("auto_round:auto_awq"), "f16_u4_g128"),
+        (auto_round(block_name_to_quantize="visual.blocks"), None),
+        (modelopt("W4A16_NVFP4", group_size=16), "f16_nvfp4_g16"),
+        ({"quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"}, "f16_fp8_g-1"),
+        (
+            compressed(
+                "float-quantized",
+                weights=FP8_WEIGHTS | {"strategy": "block", "block_structure": "128x128"},
+            ),
+            "f16_fp8_g128",
+        ),
         (fp8(), "f16_fp8_g-1"),
         (fp8(quant_method="fbgemm_fp8"), "f16_fp8_g-1"),
         (fp8(weight_block_size=[128, 128], fmt="e4m3"), "f16_fp8_g128"),
@@ -68,13 +94,30 @@ def test_served(admit, settings, variant):
         (gptq(checkpoint_format="bitblas"), "bitblas"),
         (gptq(pack_dtype="int16"), "int16"),
         (awq(version="gemv"), "gemv"),
-        (awq(zero_point=False), "without zero points"),
+        (gptq(checkpoint_format="gptq", format="gptq_v2"), "gptq and gptq_v2"),
+        (gptq(data_type="mx_fp"), "data_type mx_fp"),
+        (awq(format="gemv"), "gemm and gemv"),
+        (awq(dynamic={".*o_proj": {"bits": 8}}), "u8 weights"),
+        (auto_round("auto_round:fp8", group_size=[128, 128]), "auto_round:fp8"),
+        (auto_round(extra_config={"model.layers.1.mlp.up_proj": {"bits": 2}}), "u2b2"),
+        (auto_round(extra_config={r"layers\.1\..*up_proj": {"bits": 2}}), "u2b2"),
+        (modelopt("NVFP4_AWQ"), "NVFP4_AWQ"),
+        (modelopt("NVFP4", group_size=32), "group_size 32"),
+        (modelopt("MIXED_PRECISION"), "no quantized_layers"),
+        (modelopt("FP8", quantized_layers={"o_proj": {"quant_algo": "W4A8_AWQ"}}), "W4A8_AWQ"),
+        ({"quant_method": "modelopt", "quantization": {"quant_algo": "MXFP8"}}, "MXFP8"),
+        (compressed("lut-b", weights={"type": "codebook"}), "codebook"),
+        (compressed("other-pack-quantized", weights=FP4_WEIGHTS), "other-pack-quantized"),
+        (compressed(NVFP4, weights=FP4_WEIGHTS | {"symmetric": False}), "asymmetric float4"),
+        (compressed(NVFP4, weights=FP4_WEIGHTS | {"scale_dtype": "torch.uint8"}), "uint8"),
+        (compressed(weights={"scale_dtype": "torch.float8_e4m3fn"}), "scale_dtype"),
+        (compressed(weights={"strategy": "tensor_group"}), "tensor_group"),
+        (compressed(kv_cache_scheme={"strategy": "attn_head"}), "fp8 per attn_head"),
         (fp8(fmt="e5m2"), "e5m2"),
         (fp8(weight_block_size=[64, 64]), "64x64"),
         (compressed("int-quantized", {"type": "int"}, {"num_bits": 8}), "W8A8"),
         (compressed("marlin-24"), "marlin-24"),
         (compressed(sparsity_config={"format": "sparse-24-bitmask"}), "sparse-24-bitmask"),
-        (compressed(transform_config={"config_groups": {}}), "rotations"),
         (compressed("mxfp4-pack-quantized", weights=FP4_WEIGHTS | {"group_size": 32}), "mxfp4"),
         ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "bitsandbytes"),
         ({"quant_method": "gguf"}, "gguf"),
@@ -99,6 +142,8 @@ def test_quantised_activations_are_noted(admit):
         fp8(modules_to_not_convert=["model.layers.*.mlp.down_proj", "model.layers.*.mlp.gate"]),
         gptq(dynamic={r"-:.*\.down_proj": {}}),
         gptq(modules_in_block_to_quantize=[["self_attn"], ["mlp.gate_proj", "mlp.up_proj"]]),
+        auto_round(extra_config={".*down_proj": {"bits": 16, "data_type": "float"}}),
+        compressed(ignore=None, ignored_layers=["lm_head", "re:.*down_proj"]),
         compressed(ignore=["lm_head", "re:.*down_proj", "re:.*mlp.gate$"]),
         {"quant_method": "modelopt", "quant_algo": "FP8", "ignore": ["*.down_proj*"]},
     ],
@@ -120,6 +165,45 @@ def test_the_first_dynamic_override_wins(admit):
     assert served["mlp.up_proj", (1,)] == "f16_u4b8_g32"
 
 
+@pytest.mark.parametrize(
+    ("settings", "usual", "own"),
+    [
+        (
+            auto_round(extra_config={".*o_proj": {"group_size": 32}, O_PROJ: {"bits": 8}}),
+            "f16_u4b8_g32",
+            "f16_u8b128_g128",
+        ),
+        (
+            modelopt("MIXED_PRECISION", quantized_layers={O_PROJ: {"quant_algo": "FP8"}}),
+            None,
+            "f16_fp8_g-1",
+        ),
+        (
+            compressed(
+                config_groups={
+                    "a": {"targets": ["re:.*o_proj"], "weights": {"num_bits": 4}},
+                    "b": {"targets": [O_PROJ], "weights": {"num_bits": 8}},
+                }
+            ),
+            "f16_u4b8_g-1",
+            "f16_u8b128_g-1",
+        ),
+    ],
+)
+def test_a_layer_that_is_named_has_its_own_format(admit, settings, usual, own):
+    served = variants(admit(llama(settings)))
+    assert (served["self_attn.o_proj", (0,)], served["self_attn.o_proj", (1,)]) == (usual, own)
+
+
+def test_auto_rounds_own_packing_is_noted_for_its_zero_points(admit):
+    assert "gptq_v2" in admit(llama(auto_round("auto_round", sym=False))).notes[0]
+    assert admit(llama(auto_round(sym=False))).notes == ()
+
+
+def test_a_kv_cache_scheme_may_be_a_name(admit):
+    assert admit(llama(modelopt("FP8", kv_cache_scheme="FP8"))).kv_dtype == "fp8"
+
+
 def test_a_named_target_wins_over_linear(admit):
     settings = compressed()
     eight = {"num_bits": 8, "strategy": "channel"}
@@ -129,7 +213,10 @@ def test_a_named_target_wins_over_linear(admit):
     assert operation(report, "q_proj").variant == "f16_u4b8_g128"
 
 
-@pytest.mark.parametrize("settings", [gptq(lm_head=True), compressed(ignore=[])])
+@pytest.mark.parametrize(
+    "settings",
+    [gptq(lm_head=True), compressed(ignore=[]), auto_round(extra_config={"lm_head": {"bits": 4}})],
+)
 def test_a_quantised_head_is_served(admit, settings):
     head = operation(admit(llama(settings, vocab_size=128256), tp=2), "lm_head")
     assert (head.variant, head.shape) == ("f16_u4b8_g128", {"k": 4096, "n": 64128})

@@ -7,7 +7,7 @@ from kbuild.admission.capabilities import Capabilities
 from kbuild.admission.formats import MXFP4_FORMAT, UNQUANTISED, Format, integers
 from kbuild.admission.weights import Weight, validate
 from kbuild.errors import InvalidArtifact
-from tests.support.checkpoints import gptq, llama
+from tests.support.checkpoints import gptq, gptq_tensors, llama
 
 GPTQ = integers(formats.GPTQ, 4, 128, symmetric=True)
 AWQ = integers(formats.AWQ, 4, 128, symmetric=False)
@@ -73,4 +73,4 @@ def test_a_malformed_weight_causes_no_capability_query(admit):
     with pytest.raises(InvalidArtifact, match="group size is 0"):
         admit(llama(gptq(0)), offered=watched)
     with pytest.raises(LookupError):
-        admit(llama(gptq()), {f"{last}.qweight": ("I32", [1792, 4096])}, offered=watched)
+        admit(llama(gptq()), gptq_tensors(last, 14336, 4096), offered=watched)

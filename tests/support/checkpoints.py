@@ -55,6 +55,15 @@ def fp8(**others):
     return {"quant_method": "fp8", "activation_scheme": "dynamic", **others}
 
 
+def auto_round(packing="auto_round:auto_gptq", **others):
+    usual = {"quant_method": "auto-round", "bits": 4, "group_size": 128, "sym": True}
+    return usual | {"data_type": "int", "packing_format": packing} | others
+
+
+def modelopt(algorithm, **others):
+    return {"quant_method": "modelopt", "quant_algo": algorithm, **others}
+
+
 def compressed(format="pack-quantized", inputs=None, weights=(), **others):
     usual = {"type": "int", "num_bits": 4, "strategy": "group", "group_size": 128}
     group = {"targets": ["Linear"], "weights": usual | dict(weights), "input_activations": inputs}

@@ -29,7 +29,7 @@ def admit_model(
     The refusal of a model that stands `among_others` says which model it is about.
     """
     try:
-        model = describe(read_checkpoint(Path(path), deployment.ignored_keys))
+        model = describe(read_checkpoint(Path(path)), deployment.ignored_keys)
         return _admit(model, deployment, capabilities, recipe)
     except MissingCapability as refusal:
         if among_others:

@@ -1,11 +1,14 @@
 """The language model's dimensions, from a Hugging Face `config.json`."""
 
+import re
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from kbuild.admission.doubts import Doubt, doubt
 from kbuild.admission.families import FAMILIES, SIZE_FIELDS, WRAPPED, Family
-from kbuild.admission.settings import Count, Json, Size, parse, without_nulls
+from kbuild.admission.settings import SETTINGS_KEYS, Count, Json, Size, parse, without_nulls
 from kbuild.errors import MissingCapability, UnreadableInput
 
 MAX_LAYERS = 1024
@@ -15,6 +18,9 @@ MAX_EXPERTS = 2**17  # over all layers
 _NULLABLE = ("num_key_value_heads", "head_dim", "sliding_window", "attn_logit_softcapping")
 # A family that has no default for one of these never reads it.
 _FAMILY_SPECIFIC = {"num_experts", "use_sliding_window"}
+_OTHER_SPELLINGS = ("num_local_experts", "torch_dtype")
+# Fields that speak of quantisation, or that give each layer its own value.
+_SUSPECT = re.compile(r"^(?!_).*(quant|_per_layer$)|^expert_dtype$")
 
 
 class Rope(Struct, frozen=True):
@@ -74,6 +80,10 @@ class _Outline(Struct, frozen=True):
     text_config: dict[str, Any] | None = None
 
 
+class _Overrides(Struct, frozen=True):
+    per_layer_config: dict[str, dict[str, Any]] = {}
+
+
 def read_config(settings: Json, source: str) -> tuple[Config, tuple[str, ...]]:
     """The config, and notes on what was assumed."""
     outline = parse(settings, _Outline, source)
@@ -100,6 +110,23 @@ def read_config(settings: Json, source: str) -> tuple[Config, tuple[str, ...]]:
         listed = ", ".join(f"{key}={defaults[key]}" for key in assumed)
         notes.append(f"not in the config, so {model_type}'s default is taken: {listed}")
     return config, tuple(notes)
+
+
+def config_doubts(
+    settings: Json, config: Config, quantization: Json, source: str
+) -> Iterator[Doubt]:
+    """What the config says, outside its quantisation settings, that would change the answer."""
+    read = {*Config.__struct_fields__, *_OTHER_SPELLINGS, "skip"}
+    for fields in (settings, settings.get("text_config") or {}):
+        for key, value in fields.items():
+            is_new = key not in SETTINGS_KEYS and value != quantization.get(key)
+            if value and is_new and _SUSPECT.search(key):
+                yield doubt((key,), value, source)
+        for layer, changes in parse(fields, _Overrides, source).per_layer_config.items():
+            for key, value in changes.items():
+                usual = fields.get(key, getattr(config, key, None) if key in read else None)
+                if (key in read or _SUSPECT.search(key)) and (value or usual) and value != usual:
+                    yield doubt(("per_layer_config", layer, key), value, source)
 
 
 def is_multimodal(settings: Json) -> bool:

@@ -1,11 +1,14 @@
 """From a checkpoint's settings and headers to the model that admission judges."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
-from kbuild.admission.config import Config, is_multimodal, read_config
+from kbuild.admission.config import Config, config_doubts, is_multimodal, read_config
+from kbuild.admission.doubts import settle
 from kbuild.admission.features import attention_features
 from kbuild.admission.folder import Checkpoint
-from kbuild.admission.formats import MXFP4, element_type
+from kbuild.admission.formats import FOREIGN, MXFP4, element_type
 from kbuild.admission.layers import Layer
 from kbuild.admission.model import Attention, Model, Product, Span
 from kbuild.admission.modules import ModuleFinder
@@ -13,16 +16,26 @@ from kbuild.admission.quantization import read_scheme
 from kbuild.errors import UnreadableInput
 
 
-def describe(checkpoint: Checkpoint) -> Model:
+def describe(checkpoint: Checkpoint, ignored_keys: Collection[str]) -> Model:
     """Every weight is validated on the way."""
     config, config_notes = read_config(checkpoint.config, checkpoint.source)
     scheme = read_scheme(checkpoint.quantization, checkpoint.quantization_source)
-    finder = ModuleFinder(scheme, checkpoint.modules, nested=is_multimodal(checkpoint.config))
+    doubts = [
+        *(replace(each, place=checkpoint.origins[each.path[0]]) for each in scheme.doubts),
+        *config_doubts(checkpoint.config, config, checkpoint.quantization, checkpoint.source),
+    ]
+    ignored = settle(doubts, ignored_keys)
+
+    nested = is_multimodal(checkpoint.config)
+    finder = ModuleFinder(scheme, checkpoint.modules, checkpoint.unfinished, nested=nested)
     attention = _attention(config, checkpoint.source)
     layers = [Layer(index, config, finder) for index in attention.layers]
     products = (*_folded(layers, attention, scheme.singles_out_experts), _head(config, finder))
+    ignored += settle(finder.doubts, ignored_keys)
+    if scheme.unknown_method and all(each.format.layout != FOREIGN for each in products):
+        ignored += settle([scheme.unknown_method], ignored_keys)
 
-    notes = [*checkpoint.notes, *config_notes, *scheme.notes]
+    notes = [*checkpoint.notes, *config_notes, *scheme.notes, *ignored]
     if finder.headers and finder.unlisted:
         notes.append(f"{finder.unlisted} projections are in no header, and are taken as declared")
     activation = _stated_activation(config, finder, checkpoint.source)

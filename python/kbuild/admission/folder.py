@@ -1,14 +1,15 @@
 """Reads what a model's folder says about it. This is admission's only I/O."""
 
 import json
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from kbuild.admission.safetensors import Tensors, read_headers
-from kbuild.admission.settings import Json, parse, without_nulls
+from kbuild.admission.settings import SETTINGS_KEYS, Json, parse, without_nulls
 from kbuild.errors import MissingCapability, UnreadableInput
 
 MAX_JSON_BYTES = 64 * 2**20
@@ -21,7 +22,10 @@ _SIDE_FILES = {
     "quantize_config.json": "gptq",
     "quant_config.json": "awq",
     "hf_quant_config.json": "modelopt",
+    "quantization_config.json": None,
 }
+_OLDER_KEYS = {"w_bit": "bits", "q_group_size": "group_size"}
+_NUMBERED_SHARD = re.compile(r"-of-(\d{1,9})\.safetensors$")
 _GGUF_MAGIC = b"GGUF"
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -31,9 +35,15 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     source: str  # the config file
     config: Json
     quantization: Json = {}
-    quantization_source: str
+    origins: Mapping[str, str] = {}  # the file of each key in `quantization`
     modules: Mapping[str, Tensors] = {}
+    # The modules with a tensor in a file that is not downloaded. None: any may have one.
+    unfinished: frozenset[str] | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def quantization_source(self) -> str:
+        return " or ".join(dict.fromkeys(self.origins.values())) or self.source
 
 
 class _Holder(Struct, frozen=True):
@@ -49,30 +59,35 @@ class _Index(Struct, frozen=True):
     weight_map: dict[str, str]
 
 
-def read_checkpoint(path: Path, ignored_keys: Collection[str]) -> Checkpoint:
+def read_checkpoint(path: Path) -> Checkpoint:
     """Read a folder or its config.json. A config under any other name stands alone."""
     try:
-        return _read(path, ignored_keys)
+        return _read(path)
     except OSError as error:
         raise UnreadableInput(str(error.filename or path), error.strerror or str(error)) from error
 
 
-def _read(path: Path, ignored_keys: Collection[str]) -> Checkpoint:
+def _read(path: Path) -> Checkpoint:
     # Links stay unresolved: in the hub's cache they lead to a folder of blobs.
     file = _config_in(path) if path.is_dir() else path
     config = _read_json(file)
-    quantization, source, shards = _embedded_settings(config, file), file, []
+    declarations = [(file, each) for each in _embedded_settings(config, file)]
+    shards: list[Path] = []
+    index: Mapping[str, str] = {}
     if file.name == _CONFIG:
-        quantization, source = _with_side_file(quantization, file)
-        shards = _shards(file.parent)
+        declarations += _side_settings(file.parent)
+        shards, index = _shards(file.parent)
+    quantization, origins = _merged(declarations)
     pointers = [shard for shard in shards if _head(shard, len(_LFS_POINTER)) == _LFS_POINTER]
+    present = [shard for shard in shards if shard not in pointers]
     return Checkpoint(
         path=str(path),
         source=str(file),
         config=config,
-        quantization={key: value for key, value in quantization.items() if key not in ignored_keys},
-        quantization_source=str(source),
-        modules=read_headers(shard for shard in shards if shard not in pointers),
+        quantization=quantization,
+        origins=origins,
+        modules=read_headers(present),
+        unfinished=None if pointers and not index else _unfinished(present, index),
         notes=(f"{pointers[0].name} is a Git LFS pointer, with no header",) if pointers else (),
     )
 
@@ -104,48 +119,72 @@ def _gguf_refusal(file: Path) -> MissingCapability:
     )
 
 
-def _embedded_settings(config: Json, file: Path) -> Json:
+def _embedded_settings(config: Json, file: Path) -> Iterator[Json]:
     outer = parse(config, _Holder, str(file))
     inner = parse(outer.text_config, _Holder, str(file))
-    return (
-        outer.quantization_config
-        or inner.quantization_config
-        or outer.compression_config
-        or outer.quantization
-    )
+    for key in SETTINGS_KEYS:
+        for holder in (outer, inner):
+            yield _flattened(getattr(holder, key), file)
 
 
-def _with_side_file(embedded: Json, config: Path) -> tuple[Json, Path]:
-    """A quantiser's own file fills in what config.json leaves out."""
+def _side_settings(folder: Path) -> Iterator[tuple[Path, Json]]:
     for name, method in _SIDE_FILES.items():
-        file = config.with_name(name)
-        if _is_listed(file):
-            side = _read_json(file)
-            settings = parse(side, _Holder, str(file)).quantization or side
-            merged = {"quant_method": _method(settings, method), **without_nulls(settings)}
-            return {**merged, **without_nulls(embedded)}, config if embedded else file
-    return embedded, config
+        if _is_listed(file := folder / name):
+            settings = _flattened(_read_json(file), file)
+            yield file, {"quant_method": _method(settings, method), **settings}
 
 
-def _method(settings: Json, usual: str) -> str:
+def _flattened(settings: Json, file: Path) -> Json:
+    """ModelOpt keeps most of its settings one level down."""
+    inner = parse(settings, _Holder, str(file)).quantization
+    return without_nulls({**settings, "quantization": None, **inner})
+
+
+def _method(settings: Json, usual: str | None) -> object:
     """Old files name no method, and are sometimes saved under the other quantiser's name."""
+    if "method" in settings:
+        return settings["method"]
     if "w_bit" in settings or "zero_point" in settings:
         return "awq"
     return "gptq" if "desc_act" in settings or "sym" in settings else usual
 
 
-def _shards(folder: Path) -> list[Path]:
-    """Those that transformers would load, as far as they have been downloaded."""
+def _merged(declarations: Sequence[tuple[Path, Json]]) -> tuple[Json, Mapping[str, str]]:
+    """The settings, and the file of each. A later declaration only fills the gaps."""
+    merged: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    for file, settings in declarations:
+        for spelling, value in without_nulls(settings).items():
+            key = _OLDER_KEYS.get(spelling, spelling)
+            merged.setdefault(key, value)
+            origins.setdefault(key, str(file))
+    return merged, origins
+
+
+def _shards(folder: Path) -> tuple[list[Path], Mapping[str, str]]:
+    """Those that transformers would load, as far as they are downloaded, and their index."""
     if _is_listed(folder / _SINGLE):
-        return [folder / _SINGLE]
-    shards = sorted(folder.glob("*.safetensors"))
-    if shards and _is_listed(index := folder / _INDEX):
-        indexed = set(parse(_read_json(index), _Index, str(index)).weight_map.values())
-        shards = [shard for shard in shards if shard.name in indexed] or shards
+        return [folder / _SINGLE], {}
+    shards, index = sorted(folder.glob("*.safetensors")), {}
+    if shards and _is_listed(file := folder / _INDEX):
+        files = parse(_read_json(file), _Index, str(file)).weight_map
+        names = set(files.values())
+        if indexed := [shard for shard in shards if shard.name in names]:
+            shards, index = indexed, files
     if len(shards) > MAX_SHARDS:
         raise UnreadableInput(str(folder), f"it holds more than {MAX_SHARDS} safetensors files")
     # macOS leaves a `._name` beside each file that it archives.
-    return [shard for shard in shards if not shard.name.startswith(".")]
+    return [shard for shard in shards if not shard.name.startswith(".")], index
+
+
+def _unfinished(present: Sequence[Path], index: Mapping[str, str]) -> frozenset[str] | None:
+    names = {shard.name for shard in present}
+    counts = (int(found[1]) for name in names if (found := _NUMBERED_SHARD.search(name)))
+    if not index and len(names) < max(counts, default=1):
+        return None
+    return frozenset(
+        tensor.rpartition(".")[0] for tensor, file in index.items() if file not in names
+    )
 
 
 def _read_json(file: Path) -> Json:

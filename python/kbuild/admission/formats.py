@@ -7,6 +7,7 @@ from msgspec import Struct
 Axis = Literal["K", "N"]  # a weight takes K inputs to N outputs
 
 PER_CHANNEL = -1
+SCALE_TYPES = ("float16", "bfloat16", "float32", "fp16", "bf16", "fp32")
 
 _TYPE_SPELLINGS = {
     "f16": ("float16", "fp16", "half"),
@@ -56,6 +57,10 @@ class Format(Struct, frozen=True):
     group: int = PER_CHANNEL  # values of K that share a scale
     columns: int = 1  # values of N that share a scale
     act_order: bool = False
+
+    @property
+    def has_zero_points(self) -> bool:
+        return self.values == f"u{self.bits}"
 
     def __str__(self) -> str:
         if self.layout in (PLAIN, FOREIGN, RAW):

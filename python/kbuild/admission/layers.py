@@ -6,7 +6,7 @@ from kbuild.admission.config import Config
 from kbuild.admission.formats import UNQUANTISED, Axis, Format, foreign
 from kbuild.admission.model import Attention, Experts, Product, Span
 from kbuild.admission.modules import ModuleFinder
-from kbuild.admission.stored import FLOATS
+from kbuild.admission.safetensors import FLOATS
 from kbuild.admission.weights import Weight
 
 
@@ -99,11 +99,16 @@ class Layer:
     ) -> Format:
         finder, found = self._finder, set()
         count = self._config.num_experts if every_expert or finder.headers else 1
+        usual = (block, *(f"{block}.0.{part}" for part in self._config.family.gate_up_down))
+        expected = finder.has_usual_names and any(finder.lists(self._path(each)) for each in usual)
         for part in parts:
             modules = [self._path(f"{block}.{expert}.{part}") for expert in range(count)]
             first = finder.declared(modules[0])
             # Where some experts' files are not downloaded, the others speak for them.
             listed = {each: tensors for each in modules if (tensors := finder.tensors(each))}
+            for module in modules:
+                if module not in listed:
+                    finder.require_elsewhere(module, first, expected=expected or bool(listed))
             for module in listed or modules:
                 declared = finder.declared(module) if every_expert else first
                 found.add(finder.weight(module, shape, declared, listed.get(module, {})).format)

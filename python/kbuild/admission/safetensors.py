@@ -9,6 +9,8 @@ from kbuild.errors import UnreadableInput
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit for one file; here, for a whole model
 
+FLOATS = ("F16", "BF16", "F32", "F64")
+
 _LENGTH_BYTES = 8
 
 

@@ -7,6 +7,7 @@ from math import prod
 
 from msgspec import Struct
 
+from kbuild.admission.doubts import Doubt, Section
 from kbuild.admission.formats import UNQUANTISED, Format
 from kbuild.errors import UnreadableInput
 
@@ -57,13 +58,33 @@ class Modules(Struct, frozen=True):
         )
 
 
+Rule = tuple[Modules, Format]
+
+
+class Method(Section, frozen=True, kw_only=True):
+    """The settings that most of transformers' quantisers share."""
+
+    quant_method: str = ""
+    lm_head: bool = False
+    modules_to_not_convert: tuple[str, ...] = ()
+    ignored_layers: tuple[str, ...] = ()
+    llm_int8_skip_modules: tuple[str, ...] = ()
+
+    def skipped(self, source: str) -> Rule:
+        entries = self.modules_to_not_convert + self.ignored_layers + self.llm_int8_skip_modules
+        return listed(entries, source), UNQUANTISED
+
+
 class Scheme(Struct, frozen=True, kw_only=True):
     base: Format = UNQUANTISED  # of any module that does hold quantised tensors
-    rules: tuple[tuple[Modules, Format], ...] = ()  # the first match wins
+    rules: tuple[Rule, ...] = ()  # the first match wins
     only_by_rule: bool = False  # a module that no rule matches is unquantised
     quantises_head: bool = False
     kv_dtype: str | None = None
     notes: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    unknown_method: Doubt | None = None  # stands even where every weight looks plain
+    idle_tensors: frozenset[str] = frozenset()  # which may lie beside a weight, and mean nothing
 
     def format_of(self, spellings: Sequence[str]) -> Format:
         """The declared format of the module that has these names."""
@@ -82,9 +103,13 @@ class Scheme(Struct, frozen=True, kw_only=True):
         )
 
 
+def has_wildcard(entry: str) -> bool:
+    return bool(_HAS_WILDCARD.search(entry))
+
+
 def listed(entries: Sequence[str], source: str, *, globs: bool = False) -> Modules:
     """A list such as `modules_to_not_convert`, in which `mlp.gate` is not `mlp.gate_proj`."""
-    wild = [entry for entry in entries if _HAS_WILDCARD.search(entry)]
+    wild = [entry for entry in entries if has_wildcard(entry)]
     texts = (
         translate(entry) if globs or entry.startswith("*") else rf"(?:{entry})(?:(?<=\.)|\.|$)"
         for entry in wild

@@ -13,7 +13,14 @@ Size = Annotated[int, msgspec.Meta(ge=1, le=MAX_EXTENT)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_EXTENT)]
 Bits = Annotated[int, msgspec.Meta(ge=1, le=32)]
 
+# Where a config may hold its quantisation settings. The first wins.
+SETTINGS_KEYS = ("quantization_config", "compression_config", "quantization")
+
 _Record = TypeVar("_Record")
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
 
 
 def without_nulls(settings: Json) -> dict[str, Any]:

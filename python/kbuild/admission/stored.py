@@ -3,14 +3,13 @@
 from msgspec.structs import replace
 
 from kbuild.admission import formats
+from kbuild.admission.companions import EXPONENTS
 from kbuild.admission.formats import FOREIGN, PER_CHANNEL, RAW, UNQUANTISED, Format, Layout
-from kbuild.admission.safetensors import Tensor, Tensors
+from kbuild.admission.safetensors import FLOATS, Tensor, Tensors
 from kbuild.admission.weights import MARLIN_TILE_ROWS, Weight, ceil_div
 from kbuild.errors import InvalidArtifact
 
-FLOATS = ("F16", "BF16", "F32", "F64")
-
-_VALUES = ("qweight", "weight_packed", "B", "blocks", "weight")
+VALUES = ("qweight", "weight_packed", "B", "blocks", "weight")
 _SCALES = ("scales", "s", "weight_scale", "weight_scale_inv")
 _WORD_BITS = {"I32": 32, "U32": 32, "U8": 8, "I8": 8}
 _LAYOUTS_BY_TENSOR: dict[str, tuple[Layout, ...]] = {
@@ -21,12 +20,13 @@ _LAYOUTS_BY_TENSOR: dict[str, tuple[Layout, ...]] = {
 
 
 def holds_weight(tensors: Tensors) -> bool:
-    return not tensors.keys().isdisjoint(_VALUES)
+    return not tensors.keys().isdisjoint(VALUES)
 
 
 def stored_weight(name: str, declared: Format, shape: tuple[int, int], tensors: Tensors) -> Weight:
     """`declared` says what a header cannot: symmetry, act-order, and whose packing it is."""
-    leaf, values = _values(tensors)
+    leaf = values_leaf(tensors)
+    values = tensors[leaf]
     if declared.layout == FOREIGN and not (values.dtype in FLOATS and values.shape == shape):
         return Weight(declared, shape)
     format = _format(declared, leaf, values, tensors)
@@ -36,8 +36,8 @@ def stored_weight(name: str, declared: Format, shape: tuple[int, int], tensors: 
     if format.layout in (formats.PLAIN, FOREIGN, RAW) or format.group == 0:
         return Weight(format, shape, stored)
     format = _with_stored_bits(format, shape, tensors)
-    if scales := _scales(tensors):
-        format = _with_stored_groups(name, format, shape, scales.shape)
+    if scales := next((leaf for leaf in _SCALES if leaf in tensors), None):
+        format = _with_stored_groups(name, format, shape, scales, tensors[scales].shape)
     if "weight_g_idx" in tensors and format.group != PER_CHANNEL:
         format = replace(format, act_order=True)
     return Weight(format, shape, stored)
@@ -45,21 +45,21 @@ def stored_weight(name: str, declared: Format, shape: tuple[int, int], tensors: 
 
 def stored_outputs(declared: Format, tensors: Tensors) -> int | None:
     """N as stored, where the tensors tell."""
-    leaf, values = _values(tensors)
+    leaf = values_leaf(tensors)
+    values = tensors[leaf]
     format = _format(declared, leaf, values, tensors)
     if FOREIGN in (declared.layout, format.layout) or format.layout == RAW or len(values.shape) < 2:
         return None
     if format.layout.axes[0] == "N":
         return values.shape[0]
-    if (scales := _scales(tensors)) and scales.shape:
-        return scales.shape[-1]
-    per_word = 1 if format.layout == formats.GPTQ else format.layout.word_bits // format.bits
+    if format.layout == formats.GPTQ:
+        return values.shape[1]
     rows = MARLIN_TILE_ROWS if format.layout == formats.MARLIN else 1
-    return values.shape[1] * per_word // rows
+    return values.shape[1] * format.layout.word_bits // format.bits // rows
 
 
-def _values(tensors: Tensors) -> tuple[str, Tensor]:
-    return next((leaf, tensors[leaf]) for leaf in _VALUES if leaf in tensors)
+def values_leaf(tensors: Tensors) -> str:
+    return next(leaf for leaf in VALUES if leaf in tensors)
 
 
 def _scales(tensors: Tensors) -> Tensor | None:
@@ -71,6 +71,8 @@ def _format(declared: Format, leaf: str, values: Tensor, tensors: Tensors) -> Fo
     if leaf == "weight" and values.dtype in FLOATS:
         return UNQUANTISED
     if values.dtype == "F8_E4M3" and (declared.layout == formats.FP8 or _scales(tensors)):
+        if (scales := _scales(tensors)) and scales.dtype in EXPONENTS:
+            return formats.foreign(f"FP8 with scales stored as {scales.dtype} (E8M0 exponents)")
         return declared if declared.layout == formats.FP8 else formats.fp8()
     if values.dtype == "F8_E5M2":
         return formats.foreign("FP8 e5m2")
@@ -92,18 +94,19 @@ def _with_stored_bits(format: Format, shape: tuple[int, int], tensors: Tensors) 
     if format.layout != formats.GPTQ or zeros is None or len(zeros.shape) != 2 or shape[0] < 32:
         return format
     bits, rest = divmod(zeros.shape[1] * format.layout.word_bits, shape[0])
-    if rest or bits not in (2, 3, 4, 8):
+    agrees = tensors["qweight"].shape[:1] == (shape[1] * bits // format.layout.word_bits,)
+    if rest or bits not in (2, 3, 4, 8) or not agrees:
         return format
-    symmetric = format.values != f"u{format.bits}"
+    symmetric = not format.has_zero_points
     return formats.integers(
         format.layout, bits, format.group, symmetric=symmetric, act_order=format.act_order
     )
 
 
 def _with_stored_groups(
-    name: str, format: Format, shape: tuple[int, int], scales: tuple[int, ...]
+    name: str, format: Format, shape: tuple[int, int], leaf: str, stored: tuple[int, ...]
 ) -> Format:
-    n, k = shape
+    (n, k), scales = shape, stored
     if len(scales) < 2:  # one scale for the tensor, or one for each channel
         scales = (scales or (1,)) + (1,)
     elif format.layout.axes[0] == "K":
@@ -111,14 +114,15 @@ def _with_stored_groups(
     columns, group = _step(n, scales[0], format.columns), _step(k, scales[-1], format.group)
     if scales == (1, 1):
         columns = 1
+    is_block = len(stored) == 2 and (format.columns == 1 or columns == format.columns)
     fits = (
         len(scales) == 2
-        and (columns == 1 or format.layout == formats.FP8)
+        and (columns == 1 or (format.layout == formats.FP8 and is_block))
         and (format.layout.block == 1 or group == format.layout.block)
     )
     if columns is None or group is None or not fits:
         raise InvalidArtifact(
-            name, f"its {scales[0]} by {scales[-1]} scales do not cover N={n}, K={k} as {format}"
+            name, f"its scales (`{leaf}`, {list(stored)}) do not cover N={n}, K={k} as {format}"
         )
     if group == k and format.group != k:
         group = PER_CHANNEL
