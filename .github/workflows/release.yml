@@ -17,11 +17,11 @@ jobs:
       matrix:
         python: [cp311-cp311, cp312-cp312, cp313-cp313, cp314-cp314]
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           persist-credentials: false
       - run: scripts/release tool /opt/python/${{ matrix.python }}/bin/python
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
           name: tool-${{ matrix.python }}
           path: build/release/wheels
@@ -32,7 +32,7 @@ jobs:
     outputs:
       units: ${{ steps.plan.outputs.units }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           persist-credentials: false
       - uses: ./.github/actions/install-tool
@@ -49,7 +49,7 @@ jobs:
       matrix:
         unit: ${{ fromJSON(needs.plan.outputs.units) }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           persist-credentials: false
       - uses: ./.github/actions/install-tool
@@ -59,7 +59,7 @@ jobs:
       - run: scripts/release unit "$UNIT"
         env:
           UNIT: ${{ matrix.unit }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
           name: unit-${{ matrix.unit }}
           path: build/release/parts
@@ -68,46 +68,46 @@ jobs:
     needs: unit
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           persist-credentials: false
       - uses: ./.github/actions/install-tool
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@634f93cb2916e3fdff6788551b99b062d0335ce0 # v5.0.0
         with:
           pattern: unit-*
           merge-multiple: true
           path: build/release/parts
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@634f93cb2916e3fdff6788551b99b062d0335ce0 # v5.0.0
         with:
           pattern: tool-*
           merge-multiple: true
           path: build/release/wheels
       - run: scripts/release merge
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
           name: unsigned
           path: |
             build/release/bundle
             build/release/wheels
 
-  # The only job with the key. It compiles nothing and loads no unit.
+  # The only job with the key, which one of its steps sees. It compiles nothing and loads no unit.
   sign:
     needs: merge
     runs-on: ubuntu-24.04
     environment: release
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           persist-credentials: false
       - uses: ./.github/actions/install-tool
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@634f93cb2916e3fdff6788551b99b062d0335ce0 # v5.0.0
         with:
           name: unsigned
           path: build/release
       - run: scripts/release sign
         env:
           KBUILD_SIGNING_KEY: ${{ secrets.KBUILD_SIGNING_KEY }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
           name: signed
           path: build/release
@@ -116,11 +116,11 @@ jobs:
     needs: sign
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           persist-credentials: false
       - uses: ./.github/actions/install-tool
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@634f93cb2916e3fdff6788551b99b062d0335ce0 # v5.0.0
         with:
           name: signed
           path: build/release
@@ -131,7 +131,7 @@ jobs:
         env:
           PUBLIC_KEY: ${{ vars.KBUILD_PUBLIC_KEY }}
           KBUILD_TRUST: ${{ runner.temp }}/release.pub.pem
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@ea165f8d65b6e75b540449e92b4886f43607fa02 # v4.6.2
         with:
           name: verified
           path: build/release/upload
@@ -143,7 +143,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@634f93cb2916e3fdff6788551b99b062d0335ce0 # v5.0.0
         with:
           name: verified
           path: upload

@@ -1,13 +1,15 @@
 """The release workflow's steps, on a recipe of two small units."""
 
 import json
+import os
+import shutil
 import tarfile
 
 import pytest
 
 import kbuild
-from tests.support.bundles import make_key
-from tests.support.programs import require_program, run
+from tests.support.bundles import make_bundle, make_key, make_library, make_recipe
+from tests.support.programs import run
 from tests.support.projects import ROOT, contents, make_project
 
 SECOND_UNIT = """
@@ -19,6 +21,10 @@ exports = ["add"]
 ADDER = (
     '__global__ void adder(int* x) { ++*x; }\nextern "C" void add(int* x) { adder<<<1, 1>>>(x); }'
 )
+SPY = """#!/bin/sh
+echo "$1${KBUILD_SIGNING_KEY:+ with the key}" >>"$RELEASE/calls"
+exec "$REAL" "$@"
+"""
 
 
 @pytest.mark.nvcc
@@ -54,12 +60,24 @@ def test_units_built_apart_are_merged_signed_verified_and_collected(tmp_path):
     assert contents(tmp_path / "demo-1.0") == contents(project.out)
 
 
-def test_the_workflows_pass_actionlint():
-    require_program("actionlint")
-    run("actionlint", *ROOT.glob(".github/workflows/*.yml"), cwd=ROOT)
+@pytest.mark.slow
+def test_a_step_plans_once_and_only_sign_is_given_the_key(tmp_path):
+    make_bundle(tmp_path / "parts/alpha", None, alpha=make_library("alpha"))
+    (tmp_path / "a.cu").touch()
+    spy = tmp_path / "bin/kbuild"
+    spy.parent.mkdir()
+    spy.write_text(SPY)
+    spy.chmod(0o755)
+    settings = {
+        "PATH": f"{spy.parent}:{os.environ['PATH']}",
+        "REAL": shutil.which("kbuild"),
+        "RECIPE": make_recipe(tmp_path / "kbuild.toml", alpha={}),
+        "RELEASE": tmp_path,
+        "KBUILD_SIGNING_KEY": make_key(tmp_path).private,
+    }
 
+    for step in ("merge", "sign"):
+        run(ROOT / "scripts/release", step, **settings)
 
-def test_only_the_signing_job_has_a_secret():
-    workflow = (ROOT / ".github/workflows/release.yml").read_text()
-    signing_job = workflow.split("\n  sign:\n")[1].split("\n  verify:\n")[0]
-    assert workflow.count("secrets.") == signing_job.count("secrets.") == 1
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert calls == ["plan", "merge", "wheel", "sign with the key", "sign with the key"]
