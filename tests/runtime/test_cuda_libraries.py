@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.bundles import make_bundle, make_key, make_library
-from tests.support.fatbins import link_library
+from tests.support.bundles import make_bundle, make_key, make_library_needing, make_stand_in
 from tests.support.programs import run
 from tests.support.projects import ROOT
 
@@ -20,18 +19,12 @@ def python(*lines, arguments, **environment):
     return run(sys.executable, "-c", code, *arguments, cwd=ROOT, status=None, **environment)
 
 
-def library_named(folder, soname):
-    folder.mkdir(parents=True, exist_ok=True)
-    return link_library(folder / soname, flags=[f"-Wl,-soname,{soname}"])
-
-
 @pytest.fixture
 def needing(tmp_path):
-    """The path and key of a bundle whose unit needs this SONAME."""
+    """The path and key of a bundle whose unit needs these SONAMEs."""
 
-    def make(soname):
-        needed = library_named(tmp_path / "link", soname)
-        library = make_library(flags=["-Wl,--no-as-needed", str(needed)])
+    def make(*sonames):
+        library = make_library_needing(tmp_path / "link", *sonames)
         key = make_key(tmp_path)
         return make_bundle(tmp_path / "bundle", key, alpha=library), key.public
 
@@ -45,7 +38,7 @@ def test_the_runtime_comes_from_its_wheel(needing, toolkit_root):
 
 @pytest.mark.parametrize(("major", "from_the_wheel"), [(13, False), (12, True)])
 def test_a_loaded_runtime_is_shared_if_its_version_fits(needing, tmp_path, major, from_the_wheel):
-    earlier = library_named(tmp_path / "torch", f"libcudart.so.{major}")
+    earlier = make_stand_in(tmp_path / "torch", f"libcudart.so.{major}")
     first = f"import ctypes; ctypes.CDLL({str(earlier)!r})"
     result = python(first, LOAD, SHOW_MAPS, arguments=needing("libcudart.so.13"))
     assert result.returncode == 0, result.stderr
@@ -53,16 +46,35 @@ def test_a_loaded_runtime_is_shared_if_its_version_fits(needing, tmp_path, major
 
 
 def test_another_cuda_library_is_found_too(needing, tmp_path):
-    provided = library_named(tmp_path / "conda/lib", "libnppc.so.13")
+    provided = make_stand_in(tmp_path / "conda/lib", "libnppc.so.13")
     arguments = needing("libnppc.so.13")
     result = python(LOAD, SHOW_MAPS, arguments=arguments, CONDA_PREFIX=str(tmp_path / "conda"))
     assert str(provided) in result.stdout, result.stderr
+
+
+def test_beside_cuda_13_a_unit_of_cuda_12_gets_its_own_libraries(needing, tmp_path):
+    site = tmp_path / "site/nvidia"
+    own = {
+        "libcudart.so.12": "cuda_runtime",
+        "libcusparse.so.12": "cusparse",
+        "libnvrtc.so.12": "cuda_nvrtc",
+        "libcudnn_ops.so.9": "cudnn",
+    }
+    wanted = [make_stand_in(site / folder / "lib", soname) for soname, folder in own.items()]
+    wanted.append(make_stand_in(site / "cuda_nvrtc/lib", "libnvrtc-builtins.so.12.9"))
+    make_stand_in(site / "cu13/lib", "libcusparse.so.12")
+
+    result = python(LOAD, SHOW_MAPS, arguments=needing(*own), PYTHONPATH=site.parent)
+
+    assert all(str(library) in result.stdout for library in wanted), result.stderr
+    assert "cu13" not in result.stdout
 
 
 @pytest.mark.parametrize(
     ("soname", "message"),
     [
         ("libcudart.so.7", "install NVIDIA's package"),
+        ("libcudla.so.1", "install 'nvidia-cudla>=13,<14'"),
         ("libnowhere.so.1", "cannot link libalpha.so"),
     ],
 )

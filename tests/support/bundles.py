@@ -98,6 +98,18 @@ def make_library(
     )
 
 
+def make_stand_in(folder, soname):
+    """An empty library of this name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return link_library(folder / soname, flags=[f"-Wl,-soname,{soname}"])
+
+
+def make_library_needing(folder, *sonames):
+    """The unit alpha, linked against stand-ins that are left in `folder`."""
+    needed = [str(make_stand_in(folder, soname)) for soname in sonames]
+    return make_library(flags=["-Wl,--no-as-needed", *needed])
+
+
 def make_bundle(out, key, *, name="demo", version="1.0", files=FILES, **libraries):
     """Signed by `key`, or unsigned for None. With no libraries: the units alpha and beta."""
     libraries = libraries or {unit: make_library(unit) for unit in ("alpha", "beta")}

@@ -189,8 +189,8 @@ BUNDLE_FAULTS = {
         envelope(lambda s, doc: {"signatures": [doc["signatures"][0] | {"sig": ""}]}),
         *("BadSignature", "is wrong"),
     ),
-    "a signature with no key id": Fault(
-        envelope(lambda s, doc: {"signatures": [{"sig": "AA=="}]}), "BadSignature", "keyid"
+    "a wrong signature with no key id": Fault(
+        envelope(lambda s, doc: {"signatures": [{"sig": "AA=="}]}), "BadSignature", "an unnamed key"
     ),
     "a signature over another payload type": Fault(
         _over_another_type, "BadSignature", "over 'application/json'"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kbuild.api.wheel import wheel as make_wheel
+from kbuild.api.wheel import wheel as pack_wheel
 from tests.support.bundles import make_bundle, make_key
 from tests.trust.faults import tripwired
 
@@ -28,7 +28,7 @@ def good_bundle(tmp_path_factory, key):
 
 @pytest.fixture(scope="session")
 def good_wheel(good_bundle, key):
-    return make_wheel(good_bundle, good_bundle.parent, name="demo-kernels", key=key.private).path
+    return pack_wheel(good_bundle, good_bundle.parent, name="demo-kernels", key=key.private).path
 
 
 @pytest.fixture
@@ -39,6 +39,14 @@ def bundle(good_bundle, tmp_path):
 @pytest.fixture
 def wheel(good_wheel, tmp_path):
     return Path(shutil.copy(good_wheel, tmp_path))
+
+
+@pytest.fixture
+def make_wheel(cli, tmp_path):
+    def run(bundle, *flags):
+        return cli("wheel", bundle, "--name", "demo-kernels", "--out", tmp_path / "dist", *flags)
+
+    return run
 
 
 @pytest.fixture

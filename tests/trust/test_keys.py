@@ -171,3 +171,17 @@ def test_a_private_key_among_the_files_is_refused(tmp_path, key):
     with pytest.raises(kbuild.InvalidArtifact, match=r"include/k\.pem: it holds a private key"):
         make_bundle(tmp_path / "b", key, files={"include/k.pem": key.private.read_bytes()})
     assert not (tmp_path / "b").exists()
+
+
+def test_what_other_programs_leave_in_a_trust_folder_shuts_out_no_key(bundle, key, tmp_path):
+    folder = tmp_path / "trust"
+    (folder / "retired.pem").mkdir(parents=True)
+    shutil.copy(key.public, folder / ".release.pem")
+    (folder / "._.release.pem").write_bytes(b"\0\5\x16\7" + bytes(80))
+    (folder / ".#.release.pem").symlink_to("user@host.1")
+    (folder / ".DS_Store").write_bytes(bytes(8))
+    assert kbuild.verify(bundle, trust=folder).signer == key.signer.public
+
+    (folder / "damaged.pem").write_bytes(bytes(8))
+    with pytest.raises(UnreadableInput, match="damaged"):
+        kbuild.verify(bundle, trust=folder)

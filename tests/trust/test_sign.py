@@ -111,3 +111,8 @@ def test_a_wheel_with_a_private_key_in_it_is_not_signed(cli, wheel, key):
 def test_sign_never_falls_back_to_the_development_key(cli, bundle):
     outcome = cli("sign", bundle)
     assert (outcome.status, "--key" in outcome.stderr) == (2, True)
+
+
+def test_a_wheel_that_is_named_as_another_release_is_not_signed(cli, wheel, key):
+    renamed = wheel.rename(wheel.with_name(wheel.name.replace("1.0", "2.0", 1)))
+    assert cli("sign", renamed, "--key", key.private, "--json").kinds == ["ArtifactMismatch"]

@@ -9,25 +9,26 @@ import re
 import runpy
 import subprocess
 import sys
+import threading
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import kbuild
+from kbuild.binary import limits
+from kbuild.bundle.layout import MAX_DEPTH
 from kbuild.bundle.platform_tag import POLICIES
-from tests.support.bundles import make_bundle, make_library, read_members, sign_as_it_is
-from tests.support.fatbins import link_library
+from tests.support.bundles import (
+    make_bundle,
+    make_library,
+    make_library_needing,
+    read_members,
+    sign_as_it_is,
+)
 from tests.trust.faults import DIST_INFO, RECORD
-
-
-@pytest.fixture
-def make_wheel(cli, tmp_path):
-    def run(bundle, *flags):
-        return cli("wheel", bundle, "--name", "demo-kernels", "--out", tmp_path / "dist", *flags)
-
-    return run
 
 
 def unpacked(wheel, site):
@@ -56,6 +57,13 @@ def test_its_load_verifies_first(wheel, tmp_path, tripwire):
     with pytest.raises(kbuild.ArtifactMismatch, match="libbeta"):
         module["load"]()
     assert not tripwire.exists()
+
+
+def test_first_loads_from_several_threads_get_one_object(wheel, tmp_path):
+    load, start = unpacked(wheel, tmp_path / "site")["load"], threading.Barrier(8)
+    with ThreadPoolExecutor(8) as pool:
+        loaded = list(pool.map(lambda _: (start.wait(), load())[1], range(8)))
+    assert all(each is load() for each in loaded)
 
 
 def test_named_keys_override_the_packages_own(wheel, other_key, tmp_path, monkeypatch):
@@ -107,6 +115,41 @@ def test_no_wheel_is_made_that_could_never_load(make_wheel, key, tmp_path):
     assert make_wheel(bundle, "--key", key.private, "--json").kinds == ["UnexpectedExport"]
 
 
+def test_no_wheel_is_made_of_a_unit_that_needs_torch(make_wheel, key, tmp_path):
+    bundle = make_bundle(tmp_path / "b", key, alpha=make_library_needing(tmp_path, "libtorch.so"))
+    assert make_wheel(bundle, "--key", key.private, "--json").kinds == ["UnsupportedTarget"]
+
+
+@pytest.mark.parametrize("sizes", [[2 << 20], [1 << 20] * 12], ids=["a member", "all together"])
+def test_what_packs_like_a_bomb_gives_a_wheel_that_verifies(
+    cli, make_wheel, key, other_key, tmp_path, monkeypatch, sizes
+):
+    monkeypatch.setattr(limits, "EXPANSION_FREE_BYTES", 1 << 20)
+    files = {f"include/{index}.h": b" " * size for index, size in enumerate(sizes)}
+    bundle = make_bundle(tmp_path / "b", key, files=files)
+
+    wheel = make_wheel(bundle, "--key", key.private, "--json").json["wheel"]
+    assert "alpha" in kbuild.verify(wheel, trust=key.public)
+    cli("sign", wheel, "--key", other_key.private)
+    assert "alpha" in kbuild.verify(wheel, trust=other_key.public)
+    with zipfile.ZipFile(wheel) as archive:
+        stored = [each for each in archive.infolist() if each.compress_type == zipfile.ZIP_STORED]
+    assert [each.file_size for each in stored] == sizes
+
+
+def test_the_deepest_header_of_a_bundle_fits_in_a_wheel(make_wheel, key, tmp_path):
+    deepest = "/".join(["include", *"d" * (MAX_DEPTH - 1)])
+    bundle = make_bundle(tmp_path / "b", key, files={deepest: b""})
+    wheel = make_wheel(bundle, "--key", key.private, "--json").json["wheel"]
+    assert "alpha" in kbuild.verify(wheel, trust=key.public)
+
+
+def test_a_wheel_that_could_not_be_read_is_not_written(make_wheel, key, tmp_path):
+    bundle = make_bundle(tmp_path / "b", key, files={"include/back\\slash.h": b""})
+    assert "slash.h" in make_wheel(bundle, "--key", key.private).stderr
+    assert not any((tmp_path / "dist").iterdir())
+
+
 def test_metadata_has_the_name_version_and_dependencies(make_wheel, bundle):
     flags = ("--unsigned", "--version", "v1.0", "--requires", "nvidia-cublas >= 13", "--json")
     metadata = read_members(make_wheel(bundle, *flags).json["wheel"])[f"{DIST_INFO}/METADATA"]
@@ -153,12 +196,11 @@ def test_auditwheel_gives_the_same_platform_tag(make_wheel, toolkit_root, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("soname", "tag"), [("libcublas.so.13", "manylinux"), ("libx.so", "linux")]
+    ("soname", "tag"),
+    [("libcublas.so.13", "manylinux"), ("libnvidia-ml.so.1", "manylinux"), ("libx.so", "linux")],
 )
 def test_only_cudas_libraries_may_lie_outside_a_manylinux_wheel(make_wheel, tmp_path, soname, tag):
-    needed = link_library(tmp_path / soname, flags=[f"-Wl,-soname,{soname}"])
-    library = make_library(flags=("-Wl,--no-as-needed", str(needed)))
-    bundle = make_bundle(tmp_path / "b", None, alpha=library)
+    bundle = make_bundle(tmp_path / "b", None, alpha=make_library_needing(tmp_path, soname))
     assert f"-none-{tag}_" in make_wheel(bundle, "--unsigned", "--json").json["wheel"]
 
 

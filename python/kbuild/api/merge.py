@@ -6,8 +6,8 @@ from pathlib import Path
 from kbuild.bundle.contents import BundleContents, bundle_files
 from kbuild.bundle.keys import PublicKey
 from kbuild.bundle.merging import merged
-from kbuild.bundle.places import lies_inside, open_bundle_folder
-from kbuild.bundle.reader import SoundBundle, read_bundle
+from kbuild.bundle.places import lies_inside
+from kbuild.bundle.reader import SoundBundle, read_bundle_folder
 from kbuild.bundle.trust import KeyPaths, named_signers, trusted_keys
 from kbuild.bundle.writer import check_destination, write_files
 from kbuild.errors import ArtifactMismatch, InvalidUsage
@@ -42,6 +42,6 @@ def merge(
 def _read(part: Path, trust: KeyPaths | None) -> SoundBundle:
     trusted = None if trust is None else trusted_keys(trust, subject=part)
     try:
-        return read_bundle(open_bundle_folder(part), str(part), trusted)
+        return read_bundle_folder(part, str(part), trusted)
     except ArtifactMismatch as error:
         raise ArtifactMismatch(str(part / error.file), error.reason) from error

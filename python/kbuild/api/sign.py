@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kbuild.bundle.keys import PublicKey
-from kbuild.bundle.places import is_wheel, open_bundle_folder
-from kbuild.bundle.reader import read_bundle
+from kbuild.bundle.places import is_wheel, keeping_writers_out
+from kbuild.bundle.reader import read_bundle_folder
 from kbuild.bundle.statement import Product
 from kbuild.bundle.trust import KeyPaths, named_signers, trusted_keys
 from kbuild.bundle.wheel_signing import sign_wheel
@@ -29,7 +29,9 @@ def sign(
     if is_wheel(path):
         product = sign_wheel(path, *signers, trusted=trusted)
     else:
-        bundle = read_bundle(open_bundle_folder(path), "the bundle", trusted)
-        replace_attestation(path, bundle.envelope.signed(signers).encode())
+        # Or this bundle's attestation could land in the one that a rebuild has put in its place.
+        with keeping_writers_out(path):
+            bundle = read_bundle_folder(path, "the bundle", trusted)
+            replace_attestation(path, bundle.envelope.signed(signers).encode())
         product = bundle.statement.product
     return product, [signer.public for signer in signers]

@@ -6,15 +6,21 @@ from pathlib import Path
 
 from kbuild.bundle.distribution import make_distribution
 from kbuild.bundle.keys import PublicKey
-from kbuild.bundle.places import lies_inside, open_bundle_folder
-from kbuild.bundle.reader import SoundBundle, read_bundle
+from kbuild.bundle.places import lies_inside
+from kbuild.bundle.reader import SoundBundle, read_bundle_folder
 from kbuild.bundle.trust import KeyPaths, choose_signer, trusted_keys
+from kbuild.bundle.wheel_bundle import finding_cuda_wheels, with_bundle
 from kbuild.bundle.wheel_files import write_wheel
-from kbuild.bundle.wheel_signing import with_signed_bundle
 from kbuild.errors import InvalidUsage
 from kbuild.recipe.reader import built_in_requirements
 from kbuild.resolver.coverage import check_coverage, requirements
 from kbuild.resolver.request import Request
+from kbuild.resolver.targets import check_targets
+
+_LEFT_AS_SIGNED = (
+    "another key has signed the bundle, so its .pc file stays as it is, with no run path to "
+    "NVIDIA's wheels; for C programs, `kbuild sign` the bundle with the wheel's key first"
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class BuiltWheel:
     path: Path
     package: str
     signer: PublicKey | None
-    notice: str | None
+    notices: Sequence[str]
 
 
 def wheel(
@@ -52,16 +58,24 @@ def wheel(
     elif signer:
         trusted = [signer.public, *trusted_keys(None, subject=bundle)]
 
-    sound = read_bundle(open_bundle_folder(bundle), "the bundle", trusted)
-    _check_coverage(sound)
+    sound = read_bundle_folder(bundle, "the bundle", trusted)
+    _check_units(sound)
     file_name, plain = make_distribution(sound, name, version, requires)
-    signed, _ = with_signed_bundle(plain, signers, keep=True)
-    write_wheel(out / file_name, signed, signers)
-    return BuiltWheel(out / file_name, plain.name, signer.public if signer else None, notice)
+    packed, notices = finding_cuda_wheels(sound), [notice] if notice else []
+    if signer and packed is not sound:
+        dispensable = [signer.public, *(each for each in trusted or () if each.development)]
+        if not sound.envelope.is_signed_only_by(dispensable):
+            packed = sound
+            notices.append(_LEFT_AS_SIGNED)
+    write_wheel(out / file_name, with_bundle(plain, plain.name, packed, signers), signers)
+    return BuiltWheel(out / file_name, plain.name, signer.public if signer else None, notices)
 
 
-def _check_coverage(bundle: SoundBundle) -> None:
+def _check_units(bundle: SoundBundle) -> None:
     """So that no wheel is made whose `load()` could only refuse."""
     held = {unit.manifest.operator: unit.manifest for unit in bundle.units}
-    for required in requirements(Request(built_in=built_in_requirements()), held):
+    request = Request(built_in=built_in_requirements())
+    for required in requirements(request, held):
         check_coverage(required, held[required.operator])
+    for unit in bundle.units:
+        check_targets(unit, request)

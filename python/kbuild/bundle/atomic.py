@@ -25,7 +25,7 @@ def reporting_failure(path: Path) -> Iterator[None]:
 def new_file(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that did not exist, and is on the disk when the block ends."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())

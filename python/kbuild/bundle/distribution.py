@@ -6,10 +6,13 @@ import sys
 from collections.abc import Sequence
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from kbuild.bundle.cuda_wheels import needed_wheels
 from kbuild.bundle.files import in_memory
-from kbuild.bundle.layout import ATTESTATION, PACKAGED_BUNDLE, PACKAGED_KEY
+from kbuild.bundle.layout import PACKAGED_BUNDLE, PACKAGED_KEY
+from kbuild.bundle.manifest import Manifest
 from kbuild.bundle.platform_tag import platform_tag
 from kbuild.bundle.reader import SoundBundle
 from kbuild.bundle.statement import Product
@@ -22,8 +25,8 @@ _NEEDS_KBUILD = "kbuild>=0.1"
 _MODULE = '''\
 """The CUDA kernels of {name} {version}, as a signed kbuild bundle."""
 
-import functools
 import os
+import threading
 from pathlib import Path
 
 import kbuild
@@ -33,6 +36,9 @@ __all__ = ["BUNDLE", "load", "verify"]
 BUNDLE = Path(__file__).resolve().with_name({bundle!r})
 _OWN_KEY = BUNDLE.with_name({key!r})
 
+_loading = threading.Lock()
+_kernels = None
+
 
 def verify(*, trust=None, **checks):
     """As `kbuild.verify`. Unless `trust` or KBUILD_TRUST names keys, this package's own counts."""
@@ -41,33 +47,35 @@ def verify(*, trust=None, **checks):
     return kbuild.verify(BUNDLE, trust=trust, **{{"expect": {release!r}, **checks}})
 
 
-@functools.cache
 def load():
-    """Verify the kernels, then link them. Later calls return the same object."""
-    return kbuild.load(verify())
+    """Verify the kernels, then link them. Every call, from any thread, returns one object."""
+    global _kernels
+    with _loading:
+        if _kernels is None:
+            _kernels = kbuild.load(verify())
+        return _kernels
 '''
 
 
 def make_distribution(
     bundle: SoundBundle, name: str | None, version: str | None, requires: Sequence[str]
 ) -> tuple[str, Wheel]:
-    """The wheel's file name, and its files before they are signed."""
+    """The wheel's file name, and its files but for the bundle."""
     product = bundle.statement.product
     name = product.name if name is None else name
     package, version = _package_name(name), _pep_440(version or product.version)
-    tag = f"py3-none-{platform_tag([unit.manifest for unit in bundle.units])}"
-    dist_info, folder = f"{package}-{version}.dist-info", f"{package}/{PACKAGED_BUNDLE}"
+    tag = f"py3-none-{platform_tag(bundle.manifests)}"
+    dist_info = f"{package}-{version}.dist-info"
+    requirements = _requirements(bundle.manifests, requires)
     files = {
         f"{package}/__init__.py": _module(product),
-        f"{folder}/{ATTESTATION}": bundle.envelope.encode(),
-        **{f"{folder}/{path}": data for path, data in bundle.files.items()},
         f"{dist_info}/METADATA": _headers(
             ("Metadata-Version", "2.1"),
             ("Name", name),
             ("Version", version),
             ("Summary", f"CUDA kernels: {', '.join(product.units)}"),
             ("Requires-Python", ">=3.11"),
-            *(("Requires-Dist", _requirement(each)) for each in (_NEEDS_KBUILD, *requires)),
+            *(("Requires-Dist", str(each)) for each in requirements),
         ),
         f"{dist_info}/WHEEL": _headers(
             ("Wheel-Version", "1.0"),
@@ -76,8 +84,7 @@ def make_distribution(
             ("Tag", tag),
         ),
     }
-    libraries = frozenset(f"{folder}/{unit.manifest.library}" for unit in bundle.units)
-    return f"{package}-{version}-{tag}.whl", Wheel(package, version, in_memory(files), libraries)
+    return f"{package}-{version}-{tag}.whl", Wheel(package, version, in_memory(files))
 
 
 def _package_name(name: str) -> str:
@@ -100,11 +107,27 @@ def _pep_440(version: str) -> str:
         ) from error
 
 
-def _requirement(text: str) -> str:
+def _requirements(manifests: Sequence[Manifest], requires: Sequence[str]) -> list[Requirement]:
+    """What the author says of a project takes the place of what its SONAME would."""
+    given = [_requirement(text) for text in requires]
+    named = {canonicalize_name(each.name) for each in given}
+    found = set()
+    for soname, wheel in needed_wheels(manifests):
+        if wheel is None and not given:
+            raise InvalidUsage(
+                f"a unit links {soname}, and kbuild knows no wheel of that version; "
+                "name the one that holds it with --requires"
+            )
+        if wheel and wheel.project not in named:
+            found.add(wheel.requirement)
+    return [*map(Requirement, (_NEEDS_KBUILD, *sorted(found))), *given]
+
+
+def _requirement(text: str) -> Requirement:
     try:
         if not text.isprintable():
             raise InvalidRequirement("it has a control character")
-        return str(Requirement(text))
+        return Requirement(text)
     except InvalidRequirement as error:
         raise InvalidUsage(f"{text!r} is no requirement that pip accepts") from error
 

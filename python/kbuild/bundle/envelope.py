@@ -1,11 +1,11 @@
 """DSSE envelopes around in-toto statements."""
 
+import base64
 from collections.abc import Iterable, Sequence
+from typing import Generic, TypeVar
 
 import msgspec
 from securesystemslib import dsse
-from securesystemslib.exceptions import VerificationError
-from securesystemslib.signer import Signature  # type: ignore[attr-defined]
 
 from kbuild.bundle.files import FileSet
 from kbuild.bundle.keys import PublicKey, SigningKey
@@ -16,11 +16,22 @@ PAYLOAD_TYPE = "application/vnd.in-toto+json"
 MAX_SIGNATURES = 64
 
 _TOO_LARGE = f"it is larger than the limit of {MAX_ATTESTATION_BYTES >> 20} MiB"
+_TOO_MANY = f"it has more signatures than the limit of {MAX_SIGNATURES}"
+
+_Bytes = TypeVar("_Bytes", bytes, str)
 
 
-class _Signature(msgspec.Struct, frozen=True):
-    keyid: str
-    sig: bytes
+class _Signature(msgspec.Struct, Generic[_Bytes], frozen=True, kw_only=True, omit_defaults=True):
+    keyid: str | None = None  # a hint that nothing vouches for, so it decides only a message
+    sig: _Bytes
+
+
+class _Written(msgspec.Struct, frozen=True, rename="camel"):
+    """An envelope with its base64 as text, since msgspec reads only one of DSSE's two alphabets."""
+
+    payload: str
+    payload_type: str
+    signatures: tuple[_Signature[str], ...] = ()
 
 
 class Envelope(msgspec.Struct, frozen=True, rename="camel"):
@@ -28,42 +39,44 @@ class Envelope(msgspec.Struct, frozen=True, rename="camel"):
 
     payload: bytes
     payload_type: str
-    signatures: tuple[_Signature, ...] = ()
+    signatures: tuple[_Signature[bytes], ...] = ()
 
     def signed(self, signers: Iterable[SigningKey], *, keep: bool = False) -> "Envelope":
         """With these keys' signatures in place of the earlier ones, or beside them."""
-        sealed = self._as_dsse(self.signatures if keep else ())
-        for key in signers:
-            sealed.sign(key.signer)
-        signatures = tuple(
-            _Signature(keyid, bytes.fromhex(signature.signature))
-            for keyid, signature in sorted(sealed.signatures.items())
-        )
-        return Envelope(self.payload, self.payload_type, signatures)
+        message = self._message()
+        made = (key.signer.sign(message) for key in signers)
+        new = [_Signature(keyid=each.keyid, sig=bytes.fromhex(each.signature)) for each in made]
+        # Ed25519 is deterministic, so a key that signs again replaces its own signature.
+        distinct = {each.sig: each for each in (*(self.signatures if keep else ()), *new)}
+        if len(distinct) > MAX_SIGNATURES:
+            raise InvalidArtifact("the attestation", _TOO_MANY)
+        signatures = sorted(distinct.values(), key=lambda each: each.keyid or "")
+        return Envelope(self.payload, self.payload_type, tuple(signatures))
 
     def signer(self, trusted: Sequence[PublicKey], subject: str) -> PublicKey:
         """A trusted key that signed the payload; a release key before a development key."""
         if not self.signatures:
             raise BadSignature(f"{subject} is unsigned; sign it with `kbuild sign --key KEY`")
-        sealed = self._as_dsse(self.signatures)
-        claimed = [key for key in trusted if key.key_id in sealed.signatures]
-        for key in sorted(claimed, key=lambda key: key.development):
-            try:
-                sealed.verify([key.verifier], threshold=1)
-            except VerificationError:
-                continue
-            return key
-        if claimed:
+        message = self._message()
+        for key in sorted(trusted, key=lambda key: key.development):
+            if any(key.made(each.sig, message) for each in self.signatures):
+                return key
+        hints = [each.keyid for each in self.signatures]
+        if claimed := [key for key in trusted if key.key_id in hints]:
             raise BadSignature(
                 f"the signature of {claimed[0]} on {subject} is wrong: its attestation was "
                 "changed after signing; fetch or build it again"
             )
-        signers = ", ".join(f"key {each.keyid[:16]}" for each in self.signatures)
+        signers = ", ".join(f"key {hint[:16]}" if hint else "an unnamed key" for hint in hints)
         accepted = ", ".join(map(str, trusted)) or "none"
         raise BadSignature(
             f"{subject} is signed by {signers}, which is not trusted (trusted: {accepted}); "
             "name the publisher's public key with --trust or KBUILD_TRUST"
         )
+
+    def is_signed_only_by(self, keys: Sequence[PublicKey]) -> bool:
+        message = self._message()
+        return all(any(key.made(each.sig, message) for key in keys) for each in self.signatures)
 
     def encode(self) -> bytes:
         data = msgspec.json.format(msgspec.json.encode(self)) + b"\n"
@@ -71,9 +84,8 @@ class Envelope(msgspec.Struct, frozen=True, rename="camel"):
             raise InvalidArtifact("the attestation", _TOO_LARGE)
         return data
 
-    def _as_dsse(self, signatures: Iterable[_Signature]) -> dsse.Envelope:
-        by_key = {each.keyid: Signature(each.keyid, each.sig.hex()) for each in signatures}
-        return dsse.Envelope(self.payload, self.payload_type, by_key)
+    def _message(self) -> bytes:
+        return dsse.Envelope(self.payload, self.payload_type, {}).pae()
 
 
 def seal(payload: bytes, signers: Iterable[SigningKey]) -> bytes:
@@ -91,7 +103,13 @@ def read_envelope(files: FileSet, name: str, subject: str) -> Envelope:
 
 def _decode(data: bytes, subject: str) -> Envelope:
     try:
-        envelope = msgspec.json.decode(data, type=Envelope)
+        written = msgspec.json.decode(data, type=_Written)
+        if len(written.signatures) > MAX_SIGNATURES:
+            raise BadSignature(f"the attestation of {subject}: {_TOO_MANY}")
+        signatures = (
+            _Signature(keyid=each.keyid, sig=_from_base64(each.sig)) for each in written.signatures
+        )
+        envelope = Envelope(_from_base64(written.payload), written.payload_type, tuple(signatures))
     except (ValueError, RecursionError) as error:
         raise BadSignature(
             f"the attestation of {subject} is no DSSE envelope ({error}); fetch or build it again"
@@ -101,6 +119,10 @@ def _decode(data: bytes, subject: str) -> Envelope:
             f"the signature of {subject} is over {envelope.payload_type[:80]!r}, "
             f"not {PAYLOAD_TYPE}, so it vouches for no files"
         )
-    if len(envelope.signatures) > MAX_SIGNATURES:
-        raise BadSignature(f"{subject} has more signatures than the limit of {MAX_SIGNATURES}")
     return envelope
+
+
+def _from_base64(text: str) -> bytes:
+    """Standard or URL-safe. Encoders of the latter often leave the padding out."""
+    padded = text.replace("-", "+").replace("_", "/") + "=" * (-len(text) % 4)
+    return base64.b64decode(padded, validate=True)

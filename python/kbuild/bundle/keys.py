@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from securesystemslib.signer import CryptoSigner, SSlibKey  # type: ignore[attr-defined]
@@ -29,11 +29,18 @@ class PublicKey:
     key_id: str
     development: bool
     pem: bytes = field(repr=False)
-    verifier: SSlibKey = field(repr=False, compare=False)
+    verifier: Ed25519PublicKey = field(repr=False, compare=False)
 
     @property
     def facts(self) -> dict[str, object]:
         return {"key_id": self.key_id, "development": self.development}
+
+    def made(self, signature: bytes, message: bytes) -> bool:
+        try:
+            self.verifier.verify(signature, message)
+        except InvalidSignature:
+            return False
+        return True
 
     def __str__(self) -> str:
         return f"{'development key' if self.development else 'key'} {self.key_id[:16]}"
@@ -111,12 +118,11 @@ def key_path(path: str | Path) -> Path:
 
 
 def _public_key(key: Ed25519PublicKey, development: bool) -> PublicKey:
-    verifier = SSlibKey.from_crypto(key)
     pem = key.public_bytes(
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     )
     mark = _DEVELOPMENT_MARK if development else b""
-    return PublicKey(verifier.keyid, development, mark + pem, verifier)
+    return PublicKey(SSlibKey.from_crypto(key).keyid, development, mark + pem, key)
 
 
 def _read(path: str | Path) -> bytes:

@@ -49,6 +49,6 @@ def is_accompanying(path: str) -> bool:
     return bool(_ACCOMPANYING.fullmatch(path)) and stays_inside(path)
 
 
-def stays_inside(path: str) -> bool:
+def stays_inside(path: str, depth: int = MAX_DEPTH) -> bool:
     parts = path.split("/")
-    return len(parts) <= MAX_DEPTH and "\0" not in path and not {"", ".", ".."} & set(parts)
+    return len(parts) <= depth and "\0" not in path and not {"", ".", ".."} & set(parts)

@@ -1,11 +1,17 @@
-"""What a path that a user typed stands for: a bundle's folder, or a wheel."""
+"""What a path that a user typed stands for: a wheel, or a folder that a rebuild may replace."""
 
+import fcntl
 import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from kbuild.bundle.files import FileSet, in_folder
 from kbuild.bundle.layout import ATTESTATION
-from kbuild.errors import BadSignature, UnreadableInput
+from kbuild.errors import BadSignature, KbuildError, UnreadableInput
+
+_Result = TypeVar("_Result")
 
 
 def real_path(path: Path) -> Path:
@@ -35,3 +41,42 @@ def open_bundle_folder(path: Path) -> FileSet:
             f"{path} has no {ATTESTATION}: it is no bundle, or has lost its signature"
         )
     return in_folder(path)
+
+
+def read_steadily(bundle: Path, read: Callable[[], _Result]) -> _Result:
+    """What `read` makes of one bundle, never of parts of two.
+
+    The first try takes no lock, so readers and writers do not wait for each other as a rule.
+    """
+    before = _stamp(bundle)
+    try:
+        result = read()
+        if _stamp(bundle) == before:
+            return result
+        del result  # it may hold gigabytes
+    except KbuildError:
+        # With no attestation, this may be the moment between a writer's two renames.
+        if before and _stamp(bundle) == before:
+            raise
+    with keeping_writers_out(bundle):
+        return read()
+
+
+@contextmanager
+def keeping_writers_out(bundle: Path) -> Iterator[None]:
+    """Share the lock that a writer takes on the folder above, where that can be had at all."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            above = os.open(real_path(bundle).parent, os.O_RDONLY | os.O_DIRECTORY)
+            held.callback(os.close, above)
+            fcntl.flock(above, fcntl.LOCK_SH)
+        yield
+
+
+def _stamp(bundle: Path) -> tuple[int, ...] | None:
+    """Every write, a signing included, puts a new file in the attestation's place."""
+    try:
+        status = (bundle / ATTESTATION).stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_ctime_ns

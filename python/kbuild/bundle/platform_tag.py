@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from kbuild.bundle.cuda_wheels import is_of_the_driver, wheels_of
 from kbuild.bundle.manifest import Manifest
 
 _FAMILIES = ("GLIBC", "GLIBCXX", "CXXABI", "GCC")
@@ -43,10 +44,8 @@ POLICIES = {
 }
 
 _SYSTEM_LIBRARY = re.compile(r"lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+)\.so\.\d+|ld-linux.*")
-# These come with the driver or in wheels of their own; auditwheel is given them with --exclude.
-_CUDA_LIBRARY = re.compile(
-    r"lib(cuda|cudart|cublas|cudnn|cufft|curand|cusolver|cusparse|cutensor|nccl|npp|nv)\w*\.so[.\d]*"
-)
+# NVIDIA's libraries whose wheels kbuild does not know, and `--requires` names.
+_OTHER_CUDA_LIBRARY = re.compile(r"lib(cublas|cufft|cusolver|cutensor|nccl|nv)\w*\.so[.\d]*")
 
 
 def platform_tag(manifests: Sequence[Manifest]) -> str:
@@ -54,12 +53,18 @@ def platform_tag(manifests: Sequence[Manifest]) -> str:
     machine = manifests[0].machine
     needed = {library for manifest in manifests for library in manifest.needed}
     versions = {version for manifest in manifests for version in manifest.symbol_versions}
-    if all(_SYSTEM_LIBRARY.fullmatch(name) or _CUDA_LIBRARY.fullmatch(name) for name in needed):
+    if all(_SYSTEM_LIBRARY.fullmatch(name) or _is_nvidias(name) for name in needed):
         for policy, newest in POLICIES.get(machine, {}).items():
             ceilings = dict(zip(_FAMILIES, newest, strict=True))
             if all(_is_allowed(version, ceilings) for version in versions):
                 return f"manylinux_{policy}_{machine}"
     return f"linux_{machine}"
+
+
+def _is_nvidias(soname: str) -> bool:
+    """These come with the driver or in wheels of their own: auditwheel's `--exclude`."""
+    in_a_wheel = wheels_of(soname) or _OTHER_CUDA_LIBRARY.fullmatch(soname)
+    return bool(in_a_wheel) or is_of_the_driver(soname)
 
 
 def _is_allowed(symbol_version: str, ceilings: dict[str, str]) -> bool:

@@ -1,6 +1,7 @@
-"""Opens a bundle for `sign` and `merge`, which take unsigned ones. Nothing here yields trust."""
+"""Opens a bundle for the commands that take unsigned ones. Nothing here yields trust."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -9,6 +10,8 @@ from kbuild.bundle.files import FileSet
 from kbuild.bundle.integrity import CheckedUnit, check_product, check_unit, read_listed
 from kbuild.bundle.keys import PublicKey
 from kbuild.bundle.layout import ATTESTATION
+from kbuild.bundle.manifest import Manifest
+from kbuild.bundle.places import open_bundle_folder, read_steadily
 from kbuild.bundle.statement import Statement, decode_statement
 
 
@@ -19,6 +22,10 @@ class SoundBundle(Struct, frozen=True):
     statement: Statement
     files: dict[str, bytes]  # all but the attestation
     units: tuple[CheckedUnit, ...]
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [unit.manifest for unit in self.units]
 
 
 def read_bundle(
@@ -35,3 +42,9 @@ def read_bundle(
     units = tuple(check_unit(unit, held, statement) for unit in statement.product.units)
     check_product(statement.product, [unit.manifest for unit in units])
     return SoundBundle(envelope, statement, held, units)
+
+
+def read_bundle_folder(
+    path: Path, subject: str, trusted: Sequence[PublicKey] | None
+) -> SoundBundle:
+    return read_steadily(path, lambda: read_bundle(open_bundle_folder(path), subject, trusted))

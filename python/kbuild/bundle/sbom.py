@@ -1,11 +1,15 @@
-"""A bundle's bill of materials, in CycloneDX. It has no serial number or time, so it reproduces."""
+"""A bundle's bill of materials, in CycloneDX. It holds no time or chance, so it reproduces."""
 
 import json
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
 from kbuild.bundle.manifest import Manifest
 from kbuild.bundle.statement import Material, Product
+
+# Chosen at random, once: the namespace of kbuild's name-based serial numbers.
+_SERIAL_NUMBERS = uuid.UUID("f842e2da-9cbb-4d69-acff-350813915fe1")
 
 
 def bill_of_materials(
@@ -34,6 +38,7 @@ def bill_of_materials(
         "components": components,
         "dependencies": [{"ref": "bundle", "dependsOn": [each["bom-ref"] for each in components]}],
     }
+    document["serialNumber"] = uuid.uuid5(_SERIAL_NUMBERS, json.dumps(document)).urn
     return json.dumps(document, indent=2).encode() + b"\n"
 
 

@@ -7,7 +7,16 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from kbuild.bundle.layout import ATTESTATION, Name, Sha256, UnitName, Version, stays_inside
+from kbuild.binary import limits
+from kbuild.bundle.layout import (
+    ATTESTATION,
+    MAX_DEPTH,
+    Name,
+    Sha256,
+    UnitName,
+    Version,
+    stays_inside,
+)
 from kbuild.errors import ArtifactMismatch, BadSignature, InvalidArtifact
 
 FORMAT = 1
@@ -135,7 +144,7 @@ def _decode(payload: bytes, kind: Kind) -> Statement:
     return Statement(
         kind,
         msgspec.json.decode(definition.external_parameters, type=Product),
-        _listed_files(document.subject),
+        _listed_files(document.subject, MAX_DEPTH if kind == "bundle" else limits.PATH_DEPTH),
         tuple(map(_material, definition.resolved_dependencies)),
         document.predicate.run_details.builder.version,
     )
@@ -155,10 +164,10 @@ def _check_types(document: _InToto, kind: Kind) -> None:
         )
 
 
-def _listed_files(subject: Iterable[_Resource]) -> dict[str, str]:
+def _listed_files(subject: Iterable[_Resource], depth: int) -> dict[str, str]:
     files: dict[str, str] = {}
     for resource in subject:
-        if not stays_inside(resource.name):
+        if not stays_inside(resource.name, depth):
             raise ArtifactMismatch(
                 resource.name, "the attestation lists a path that leaves the folder"
             )

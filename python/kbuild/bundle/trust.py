@@ -14,6 +14,9 @@ from kbuild.locations import StrPath, config_folder
 SIGNING_KEY_VARIABLE = "KBUILD_SIGNING_KEY"
 TRUST_VARIABLE = "KBUILD_TRUST"
 
+# What other programs leave beside a file, under its name: macOS's attributes, Emacs's lock.
+_COMPANIONS = ("._", ".#")
+
 KeyPaths = StrPath | Iterable[StrPath]
 
 
@@ -90,4 +93,7 @@ def _key_files(name: str) -> list[Path]:
     if not name:  # an unset shell variable must not stand for every key in the current folder
         raise InvalidUsage("the path of a trusted key is empty")
     path = keys.key_path(name)
-    return sorted(path.glob("*.pem")) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    found = sorted(path.glob("*.pem"))
+    return [file for file in found if not (file.name.startswith(_COMPANIONS) or file.is_dir())]

@@ -7,12 +7,14 @@ import io
 import re
 import stat
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec import Struct
 
+from kbuild.binary import limits
 from kbuild.binary.archive import open_archive
 from kbuild.bundle.atomic import replacing_file
 from kbuild.bundle.envelope import seal
@@ -73,13 +75,35 @@ def open_wheel(path: Path) -> Iterator[Wheel]:
 
 
 def write_wheel(path: Path, wheel: Wheel, signers: Sequence[SigningKey]) -> None:
-    """The same files and keys give the same bytes: members are sorted and carry no time."""
+    """The same files and keys give the same bytes. `path` gets only what `open_wheel` takes."""
+    with replacing_file(path) as file:
+        members = _pack(file, wheel, signers, stored=())
+        if _refusal(file):
+            # What packs as well as a compression bomb does is left unpacked.
+            dense = {
+                each.filename
+                for each in members
+                if each.file_size > each.compress_size * limits.EXPANSION_RATIO
+            }
+            file.seek(0)
+            file.truncate()
+            _pack(file, wheel, signers, stored=dense)
+            if reason := _refusal(file):
+                raise InvalidArtifact(str(path), f"it is not written, since {reason}")
+
+
+def _pack(
+    file: BinaryIO, wheel: Wheel, signers: Sequence[SigningKey], stored: Container[str]
+) -> list[zipfile.ZipInfo]:
+    """Members are sorted and carry no time."""
     files = wheel.attested_files
     names = sorted(files.sizes, key=lambda name: (name.startswith(wheel.dist_info), name))
-    with replacing_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
 
         def add(name: str, size: int, chunks: Iterable[bytes]) -> str:
-            return _add_member(archive, _header(name, size, name in wheel.executable), chunks)
+            header = _header(name, size, name in wheel.executable)
+            header.compress_type = zipfile.ZIP_STORED if name in stored else zipfile.ZIP_DEFLATED
+            return _add_member(archive, header, chunks)
 
         digests = {name: add(name, files.sizes[name], files.chunks(name)) for name in names}
         statement = Statement("wheel", Product(wheel.name, wheel.version), dict(digests))
@@ -87,6 +111,16 @@ def write_wheel(path: Path, wheel: Wheel, signers: Sequence[SigningKey]) -> None
         digests[wheel.attestation] = add(wheel.attestation, len(envelope), [envelope])
         record = record_file(wheel, digests, {**files.sizes, wheel.attestation: len(envelope)})
         add(wheel.record, len(record), [record])
+        return archive.infolist()
+
+
+def _refusal(file: BinaryIO) -> str | None:
+    file.flush()
+    try:
+        with open_wheel(Path(file.name)):
+            return None
+    except InvalidArtifact as error:
+        return error.reason
 
 
 def record_file(wheel: Wheel, digests: Mapping[str, str], sizes: Mapping[str, int]) -> bytes:
@@ -119,7 +153,6 @@ def _record_hash(sha256: str) -> str:
 def _header(name: str, size: int, executable: bool) -> zipfile.ZipInfo:
     header = zipfile.ZipInfo(name)
     header.file_size = size  # zipfile picks the 64-bit form by it
-    header.compress_type = zipfile.ZIP_DEFLATED
     header.external_attr = (stat.S_IFREG | (0o755 if executable else 0o644)) << 16
     return header
 

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from kbuild.bundle.envelope import read_envelope
 from kbuild.bundle.integrity import file_errors
 from kbuild.bundle.keys import PublicKey, SigningKey
-from kbuild.bundle.layout import ATTESTATION, PACKAGED_BUNDLE, PACKAGED_KEY
+from kbuild.bundle.layout import PACKAGED_BUNDLE
 from kbuild.bundle.reader import read_bundle
 from kbuild.bundle.statement import Product, Statement, decode_statement
+from kbuild.bundle.wheel_bundle import with_bundle
 from kbuild.bundle.wheel_files import (
     Wheel,
     check_against_record,
@@ -19,6 +21,8 @@ from kbuild.bundle.wheel_files import (
     write_wheel,
 )
 from kbuild.errors import ArtifactMismatch
+
+_PARTS_OF_A_NAME = 5  # name, version and three tags
 
 
 def sign_wheel(
@@ -39,24 +43,16 @@ def sign_wheel(
         else:
             for error in member_errors(wheel, authenticate_wheel(wheel, trusted)[1]):
                 raise error
-        signed, product = with_signed_bundle(wheel, signers, keep=keep)
-        write_wheel(path.resolve(), signed, signers)
+        product = Product(wheel.name, wheel.version)
+        for error in name_errors(path, product):
+            raise error
+        if package := wheel.package:
+            files = wheel.files.under(f"{package}/{PACKAGED_BUNDLE}")
+            bundle = read_bundle(files, "the wheel's bundle")
+            bundle = replace(bundle, envelope=bundle.envelope.signed((), keep=keep))
+            wheel, product = with_bundle(wheel, package, bundle, signers), bundle.statement.product
+        write_wheel(path.resolve(), wheel, signers)
     return product
-
-
-def with_signed_bundle(
-    wheel: Wheel, signers: Sequence[SigningKey], *, keep: bool
-) -> tuple[Wheel, Product]:
-    """Also records the public keys, which the package trusts for its own bundle once installed."""
-    package = wheel.package
-    if package is None:
-        return wheel, Product(wheel.name, wheel.version)
-    folder = f"{package}/{PACKAGED_BUNDLE}"
-    bundle = read_bundle(wheel.files.under(folder), "the wheel's bundle")
-    changed = {f"{folder}/{ATTESTATION}": bundle.envelope.signed(signers, keep=keep).encode()}
-    if signers:
-        changed[f"{package}/{PACKAGED_KEY}"] = b"".join(sorted({key.public_pem for key in signers}))
-    return replace(wheel, files=wheel.files.with_files(changed)), bundle.statement.product
 
 
 def authenticate_wheel(wheel: Wheel, trusted: Sequence[PublicKey]) -> tuple[PublicKey, Statement]:
@@ -68,6 +64,18 @@ def member_errors(wheel: Wheel, statement: Statement) -> list[ArtifactMismatch]:
     return list(file_errors(wheel.attested_files, statement.files)) or list(
         _record_errors(wheel, statement)
     )
+
+
+def name_errors(path: Path, signed: Product) -> list[ArtifactMismatch]:
+    """Installers choose by the file's name. One that is no wheel's name claims nothing."""
+    parts = path.stem.split("-")
+    if len(parts) < _PARTS_OF_A_NAME or is_release(signed, *parts[:2]):
+        return []
+    return [ArtifactMismatch(path.name, f"what is signed is {signed.name} {signed.version}")]
+
+
+def is_release(signed: Product, name: str, version: str) -> bool:
+    return (canonicalize_name(signed.name), signed.version) == (canonicalize_name(name), version)
 
 
 def _record_errors(wheel: Wheel, statement: Statement) -> Iterator[ArtifactMismatch]:

@@ -12,7 +12,7 @@ from kbuild.cli.common import Answer, kbuild_command, tell
 @click.argument("bundle", type=Path)
 @click.option("--name", metavar="NAME", help="The distribution's name.  [default: the bundle's]")
 @click.option("--version", metavar="V", help="Its version.  [default: the bundle's]")
-@click.option("--requires", metavar="SPEC", multiple=True, help="A dependency beside kbuild.")
+@click.option("--requires", metavar="SPEC", multiple=True, help="A further dependency.")
 @click.option(
     "--out", type=Path, default="dist", show_default=True, metavar="DIR", help="Where it goes."
 )
@@ -24,8 +24,8 @@ def command(bundle: Path, out: Path, trust: tuple[str, ...], **options: Any) -> 
     from kbuild.api.wheel import wheel
 
     built = wheel(bundle, out, trust=trust or None, **options)
-    if built.notice:
-        tell(built.notice)
+    for notice in built.notices:
+        tell(notice)
     state = f"signed by {built.signer}" if built.signer else "unsigned until `kbuild sign`"
     return Answer(
         {

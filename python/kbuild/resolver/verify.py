@@ -8,7 +8,7 @@ from kbuild.bundle.files import in_folder
 from kbuild.bundle.integrity import file_errors
 from kbuild.bundle.keys import PublicKey, load_public_keys
 from kbuild.bundle.layout import ATTESTATION, PACKAGED_KEY
-from kbuild.bundle.places import is_wheel, open_bundle_folder
+from kbuild.bundle.places import is_wheel, open_bundle_folder, read_steadily
 from kbuild.bundle.statement import decode_statement
 from kbuild.errors import ArtifactMismatch, UnreadableInput
 from kbuild.resolver.request import Request
@@ -30,7 +30,7 @@ def resolve_path(path: Path, trusted: Sequence[PublicKey], request: Request) -> 
         from kbuild.resolver.wheels import resolve_wheel
 
         return resolve_wheel(path, trusted, request)
-    return resolve(open_bundle_folder(path), trusted, request)
+    return read_steadily(path, lambda: resolve(open_bundle_folder(path), trusted, request))
 
 
 def resolve_installed(bundle: Path, trusted: Sequence[PublicKey], request: Request) -> Resolution:

@@ -2,22 +2,37 @@
 
 import contextlib
 import ctypes
-import importlib.util
-from collections.abc import Iterable
+import os
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from kbuild._native import is_linked
+from kbuild.bundle.cuda_wheels import CudaWheel, cuda_release, is_of_the_driver, wheel_of, wheels_of
 from kbuild.errors import LoadFailed
 
 
-def provide(sonames: Iterable[str]) -> None:
+def provide(sonames: Sequence[str]) -> None:
     """A copy that is there already, torch's for one, is shared. Others are left to the linker."""
     for soname in sonames:
+        wheel = wheel_of(soname, cuda_release(sonames))
+        # The wheel first: pathfinder goes by a library's name, whichever CUDA it is for.
+        if wheel and not is_linked(soname):
+            _link_from(wheel, soname)
         if not is_linked(soname):
-            _provide_one(soname)
+            _search(soname, wheel)
 
 
-def _provide_one(soname: str) -> None:
+def _link_from(wheel: CudaWheel, soname: str) -> None:
+    files = (Path(root, wheel.folder, soname) for root in sys.path if root)
+    if file := next(filter(os.path.isfile, files), None):
+        with contextlib.suppress(OSError):  # pathfinder may know of a library that it needs
+            # NVRTC opens its built-ins by name, and has no run path to them.
+            for each in (file, *file.parent.glob(f"{soname.partition('.')[0]}-builtins.so.*")):
+                ctypes.CDLL(str(each))
+
+
+def _search(soname: str, wheel: CudaWheel | None) -> None:
     # Slow to import, and not needed once torch or CuPy has started.
     from cuda import pathfinder  # type: ignore[import-untyped]
 
@@ -25,19 +40,16 @@ def _provide_one(soname: str) -> None:
         try:
             pathfinder.load_nvidia_dynamic_lib(soname.removeprefix("lib").partition(".so")[0])
         except pathfinder.DynamicLibUnknownError:
-            return
-    if is_linked(soname):
-        return
-    # pathfinder is content with any major version, such as that of a torch for CUDA 12.
+            if not wheels_of(soname):
+                return
     try:
-        ctypes.CDLL(str(_in_nvidia_wheels(soname) or soname))
+        ctypes.CDLL(soname)
     except OSError as error:
-        remedy = "install NVIDIA's package of it, or add its folder to LD_LIBRARY_PATH"
-        raise LoadFailed(soname, f"{error}; {remedy}") from error
+        raise LoadFailed(soname, f"{error}; {_remedy(soname, wheel)}") from error
 
 
-def _in_nvidia_wheels(soname: str) -> Path | None:
-    namespace = importlib.util.find_spec("nvidia")
-    roots = (namespace.submodule_search_locations or ()) if namespace else ()
-    folders = (folder for root in roots for folder in sorted(Path(root).glob("*/lib")))
-    return next((folder / soname for folder in folders if (folder / soname).is_file()), None)
+def _remedy(soname: str, wheel: CudaWheel | None) -> str:
+    if is_of_the_driver(soname):
+        return "it comes with NVIDIA's driver, which this machine needs"
+    package = f"'{wheel.requirement}'" if wheel else "NVIDIA's package of it"
+    return f"install {package}, or add its folder to LD_LIBRARY_PATH"
