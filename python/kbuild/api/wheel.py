@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kbuild.bundle.distribution import make_distribution
-from kbuild.bundle.keys import PublicKey
+from kbuild.bundle.keys import PublicKey, SigningKey
 from kbuild.bundle.places import lies_inside
 from kbuild.bundle.reader import SoundBundle, read_bundle_folder
 from kbuild.bundle.trust import KeyPaths, choose_signer, trusted_keys
@@ -61,14 +61,22 @@ def wheel(
     sound = read_bundle_folder(bundle, "the bundle", trusted)
     _check_units(sound)
     file_name, plain = make_distribution(sound, name, version, requires)
-    packed, notices = finding_cuda_wheels(sound), [notice] if notice else []
-    if signer and packed is not sound:
-        dispensable = [signer.public, *(each for each in trusted or () if each.development)]
-        if not sound.envelope.is_signed_only_by(dispensable):
-            packed = sound
-            notices.append(_LEFT_AS_SIGNED)
+    packed, notices = _as_packed(sound, signer, trusted or ())
     write_wheel(out / file_name, with_bundle(plain, plain.name, packed, signers), signers)
+    notices = [notice, *notices] if notice else notices
     return BuiltWheel(out / file_name, plain.name, signer.public if signer else None, notices)
+
+
+def _as_packed(
+    bundle: SoundBundle, signer: SigningKey | None, trusted: Sequence[PublicKey]
+) -> tuple[SoundBundle, list[str]]:
+    """With an installed wheel's .pc file, unless that costs another release key's signature."""
+    packed = finding_cuda_wheels(bundle)
+    if signer and packed is not bundle:
+        dispensable = [signer.public, *(key for key in trusted if key.development)]
+        if not bundle.envelope.is_signed_only_by(dispensable):
+            return bundle, [_LEFT_AS_SIGNED]
+    return packed, []
 
 
 def _check_units(bundle: SoundBundle) -> None:

@@ -55,8 +55,8 @@ def read_steadily(bundle: Path, read: Callable[[], _Result]) -> _Result:
             return result
         del result  # it may hold gigabytes
     except KbuildError:
-        # With no attestation, this may be the moment between a writer's two renames.
-        if before and _stamp(bundle) == before:
+        # With no folder, this may be the moment between a writer's two renames.
+        if os.access(bundle, os.F_OK) and _stamp(bundle) == before:
             raise
     with keeping_writers_out(bundle):
         return read()
