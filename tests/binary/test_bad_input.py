@@ -12,12 +12,14 @@ import pytest
 
 import kbuild
 from kbuild.binary import limits
+from kbuild.binary.images import kernel_names
 from kbuild.binary.library import read_library
 from kbuild.binary.sections import read_elf
 from kbuild.cli.inspect_text import describe
 from kbuild.errors import InvalidArtifact, UnreadableInput
 from kbuild.inspection.examine import examine
 from kbuild.inspection.report import Inspection
+from kbuild.inspection.sources import Found
 from kbuild.targets.gpus import parse_driver, parse_gpu
 from tests.support.fatbins import container, cubin, entry, link_library, wrap
 from tests.support.wheels import write_wheel
@@ -52,16 +54,14 @@ def start_of(data, name):
         (lambda data: b"version https://git-lfs", "not an ELF file"),
         (lambda data: data[:30], "cut short"),
         (lambda data: data[: len(data) // 2], "cut short"),
-        (lambda data: data[:-1], "cut short"),
         (lambda data: patched(data, 4, "B", 1), "not 64-bit"),
-        (lambda data: patched(data, 40, "<Q", 0), "section table was stripped"),
         (lambda data: cubin(["kernel"], (12, 0)), "bare cubin"),
-        (lambda data: patched(data, start_of(data, ".nv_fatbin"), "B", 1), "no fatbin at byte 0"),
+        (lambda data: patched(data, start_of(data, ".nv_fatbin"), "B", 1), "no fatbin at byte"),
         (lambda data: patched(data, start_of(data, ".nv_fatbin") + 4, "B", 2), "version 2"),
         (lambda data: patched(data, start_of(data, ".nv_fatbin") + 8, "<Q", 2**40), "cut short"),
         (lambda data: patched(data, start_of(data, ".nv_fatbin") + 20, "<I", 0), "too short"),
         (lambda data: data.replace(b"\x28\xb5\x2f\xfd", b"junk"), "does not decompress"),
-        (lambda data: patched(data, start_of(data, ".gnu.version_r") + 2, "<H", 65535), "versions"),
+        (lambda data: patched(data, start_of(data, ".gnu.version_r"), "<H", 65535), "versions"),
     ],
 )
 def test_damage_is_named(sample, damage, message):
@@ -72,7 +72,7 @@ def test_damage_is_named(sample, damage, message):
 @pytest.mark.parametrize(
     ("limit", "what"),
     [
-        ("SECTIONS", "sections"),
+        ("TABLE_BYTES", "bytes of dynamic tables"),
         ("SYMBOLS", "dynamic symbols"),
         ("DYNAMIC_ENTRIES", "(symbol versions|dynamic entries)"),
         ("CONTAINERS", "fatbin containers"),
@@ -86,14 +86,27 @@ def test_limits(sample, monkeypatch, limit, what):
         read_library(sample, "libdemo.so")
 
 
+def test_the_limit_on_a_cubins_sections(monkeypatch):
+    monkeypatch.setattr(limits, "SECTIONS", 2)
+    with pytest.raises(InvalidArtifact, match="3 sections, and kbuild reads at most 2"):
+        kernel_names(container("sm_80"), "fatbin")
+
+
+def test_the_dynamic_tables_and_their_names_share_one_limit(tmp_path, monkeypatch):
+    source = "".join(f"int {letter * 10_000};" for letter in "abc")
+    data = link_library(tmp_path / "libdemo.so", source=source).read_bytes()
+    monkeypatch.setattr(limits, "TABLE_BYTES", 45_000)  # more than any one table
+    with pytest.raises(InvalidArtifact, match="bytes of dynamic tables"):
+        read_library(data, "libdemo.so")
+
+
 def test_one_section_listed_many_times(sample):
     (table,) = struct.unpack_from("<Q", sample, 40)
     names = [section.name for section in read_elf(memoryview(sample)).sections]
     start = table + 64 * names.index(".nv_fatbin")
     assert len(sample) == table + 64 * len(names)
     data = patched(sample + sample[start : start + 64] * 1000, 60, "<H", len(names) + 1000)
-    with pytest.raises(InvalidArtifact, match="sections overlap"):
-        read_library(data, "libdemo.so")
+    assert read_library(data, "libdemo.so") == read_library(sample, "libdemo.so")
 
 
 def test_symbols_that_all_share_one_long_name(tmp_path):
@@ -123,13 +136,21 @@ def image_of_zeros(folder, claimed_size=None):
 
 def image_of_zeros_in_a_large_library(folder):
     with image_of_zeros(folder).open("ab") as library:
-        library.write(bytes(2 * limits.MIB))
+        library.write(bytes(limits.MIB))
     return folder / "libbomb.so"
 
 
 def many_small_images(folder):
-    image = entry("sm_80", bytes(8 * limits.MIB), compression="zstd")
+    image = entry("sm_80", cubin(["kernel"], (12, 0)) + bytes(8 * limits.MIB), compression="zstd")
     return link_library(folder / "libbomb.so", wrap(*[image] * 200))
+
+
+def compression_in_compression(folder, compression):
+    """Each of the two layers keeps to the limit."""
+    image = entry("compute_80", b" " * (300 * limits.MIB), compression=compression)
+    source = "char padding[4 << 20] = {1};"
+    library = link_library(folder / "libbomb.so", wrap(image), source=source)
+    return write_wheel(folder / "bomb.whl", {"libbomb.so": library.read_bytes()})
 
 
 @pytest.mark.slow
@@ -138,7 +159,9 @@ def many_small_images(folder):
     [
         (zipped_zeros, "compression bomb"),
         (image_of_zeros, "compression bomb"),
-        (image_of_zeros_in_a_large_library, "past the limit of 1,000 times"),
+        (image_of_zeros_in_a_large_library, "past the limit of 200 times"),
+        (lambda folder: compression_in_compression(folder, "zstd"), "compression bomb"),
+        (lambda folder: compression_in_compression(folder, "lz4"), "compression bomb"),
         (many_small_images, "compression bomb"),
         (lambda folder: image_of_zeros(folder, claimed_size=1000), "does not decompress"),
     ],
@@ -169,9 +192,9 @@ def mutate(data, spans, generator):
 def outcomes_of_mutations(data, seeds):
     """Mutations go where the readers look: headers, tables and GPU code."""
     (table,) = struct.unpack_from("<Q", data, 40)
-    read = (".dyn", ".gnu.version_r", ".shstrtab", ".nv", "__nv")
+    read = (".dyn", ".gnu.hash", ".gnu.version_r", ".rela", ".shstrtab", ".nv", "__nv")
     sections = read_elf(memoryview(data)).sections
-    spans = [(0, 64), *[(table, len(data) - table)] * 3]
+    spans = [(0, 64), (64, 56 * 9), *[(table, len(data) - table)] * 3]
     spans += [(one.offset, one.size) for one in sections if one.name.startswith(read)]
     spans += [(one.offset, one.size) for one in sections if "fatbin" in one.name] * 4
     gpus, driver = [parse_gpu("A100"), parse_gpu("T4")], parse_driver("13.0")
@@ -179,7 +202,7 @@ def outcomes_of_mutations(data, seeds):
     for seed in seeds:
         try:
             mutant = mutate(data, spans, random.Random(seed))
-            report = examine(mutant, f"seed {seed}", gpus, driver, with_kernels=True)
+            report = examine(Found(f"seed {seed}", mutant), gpus, driver, with_kernels=True)
         except InvalidArtifact:
             outcomes["refused"] += 1
         else:

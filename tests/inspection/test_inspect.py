@@ -172,9 +172,9 @@ def test_a_bad_gpu_or_driver(cli, built, option):
 @pytest.mark.parametrize("options", [[], ["--json"], ["--kernels"], ["--gpu=A100"]])
 def test_control_characters_never_reach_the_terminal(cli, tmp_path, options):
     code = container("sm_80"), container("sm_90a", kernels=["clear\x1b[2J\x9b"])
-    library = link_library(tmp_path / "lib.so", *code, source="void long_name(void) {}")
-    data = library.read_bytes().replace(b"long_name", b"a\x1b[31m\r\nb")
+    source = '__asm__(".globl \\"a\x1b[31m\\rb\\"\\n\\"a\x1b[31m\\rb\\": .byte 0");'
+    data = link_library(tmp_path / "lib.so", *code, source=source).read_bytes()
     path = write_wheel(tmp_path / "bell\a.whl", {"title\x1b]0;\u202e/lib.so": data})
     outcome = cli("inspect", path, *options)
     assert not CONTROLS.search(outcome.stdout + outcome.stderr)
-    assert re.search(r"a\\(x|u00)1b\[31m\\r\\nb", outcome.stdout)
+    assert re.search(r"a\\(x|u00)1b\[31m\\rb", outcome.stdout)

@@ -1,4 +1,4 @@
-"""GPU code made without nvcc: real fatbin, cubin and PTX structure around kernels with no body.
+"""GPU code made without nvcc: real fatbin, cubin and PTX structure around token kernels.
 
 link_library(path, container("sm_80", "compute_80", toolkit=(12, 9), ptx_version=(8, 8)))
 """
@@ -50,36 +50,36 @@ def entry(image, payload, version=(1, 8), compression=None, claimed_size=None):
 def ptx(kernels, image, version):
     target = image.replace("compute_", "sm_")
     header = f".version {version[0]}.{version[1]}\n.target {target}\n.address_size 64\n"
-    bodies = "".join(f".visible .entry {name}() {{ ret; }}\n" for name in kernels)
+    bodies = "".join(f".visible .entry {name}() {{ membar.gl; ret; }}\n" for name in kernels)
     return f"{header}{bodies}\0".encode()
 
 
-def cubin(kernels, toolkit):
+def cubin(kernels, toolkit, arch=80):
     """In the ABI of CUDA 11 and 12, whose header names the toolkit."""
     names, symbols = b"\0.strtab\0.symtab\0", bytes(24)
     for kernel in kernels:
         symbols += struct.pack("<IBBH16x", len(names), 0x12, 0x10, 1)
         names += kernel.encode() + b"\0"
     section = struct.Struct("<II16xQQI12xQ")
-    table = bytes(64) + section.pack(1, 3, 256, len(names), 0, 0)
-    table += section.pack(9, 2, 256 + len(names), len(symbols), 1, 24)
+    table = bytes(64) + section.pack(1, 3, 64, len(names), 0, 0)
+    table += section.pack(9, 2, 64 + len(names), len(symbols), 1, 24)
+    version, table_at = toolkit[0] * 10 + toolkit[1], 64 + len(names) + len(symbols)
     header = b"\x7fELF\x02\x01\x01\x33\x07".ljust(16, b"\0") + struct.pack(
-        "<HHI16xQ4xH4xHHH", 2, 190, toolkit[0] * 10 + toolkit[1], 64, 64, 64, 3, 1
+        "<HHI16xQIH4xHHH", 2, 190, version, table_at, arch, 64, 64, 3, 1
     )
-    return header + table + names + symbols
+    return header + names + symbols + table
 
 
-def section_statement(*containers):
-    """A C statement that puts the containers where nvcc would."""
-    numbers = ",".join(map(str, b"".join(containers)))
-    return (
-        f'__asm__(".pushsection .nv_fatbin,\\"a\\"\\n.balign 8\\n.byte {numbers}\\n.popsection");\n'
-    )
+def data_statement(*blobs, section=".rodata"):
+    """A C statement that puts these bytes into a section, one after the other."""
+    text = "".join(f"\\\\{byte:o}" for byte in b"".join(blobs))
+    start = f'.pushsection {section},\\"a\\"\\n.balign 8'
+    return f'__asm__("{start}\\n.ascii \\"{text}\\"\\n.popsection");\n'
 
 
 def link_library(path, *containers, source="void demo(void) {}", flags=()):
     """Compile a shared object that holds the containers."""
-    text = source + "\n" + (section_statement(*containers) if containers else "")
+    text = source + "\n" + (data_statement(*containers, section=".nv_fatbin") if containers else "")
     command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-x", "none", "-o", path, *flags]
     subprocess.run(command, input=text, text=True, check=True)
     return path

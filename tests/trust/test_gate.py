@@ -1,16 +1,20 @@
 """Will it run? The answer comes from the binary, before anything is linked."""
 
 import os
+import shutil
 
 import pytest
 
 import kbuild
+from kbuild.bundle.trust import trusted_keys
+from kbuild.resolver.request import Request
 from kbuild.resolver.targets import check_host
+from kbuild.resolver.verify import verify_bundle
 from kbuild.runtime import kernels
 from kbuild.targets.gpus import parse_driver, parse_gpu
 from kbuild.targets.host import Host
 from tests.support.bundles import edit_manifest, make_bundle, make_library
-from tests.support.fatbins import container, link_library
+from tests.support.fatbins import container, cubin, data_statement, entry, link_library, wrap
 
 MACHINE = os.uname().machine
 
@@ -116,3 +120,78 @@ def test_load_refuses_this_machine_before_it_links(bundle, key, tripwire, monkey
     monkeypatch.setattr(kernels, "probe_host", lambda: Host(MACHINE))  # no driver at all
     kbuild.load(verified)
     assert tripwire.exists()
+
+
+def test_every_gpu_that_fails_is_reported(cli, bundle, key):
+    gpus = ("--gpu=T4", "--gpu=A100", "--gpu=V100", "--gpu=T4")
+    errors = cli("verify", bundle, "--trust", key.public, *gpus, "--json").json["errors"]
+    assert [(error["unit"], error["target"].split()[0]) for error in errors] == [
+        (unit, gpu) for unit in ("alpha", "beta") for gpu in ("T4", "V100")
+    ]
+
+
+@pytest.mark.skipif(MACHINE == "aarch64", reason="the factory's units suit a Jetson here")
+@pytest.mark.parametrize("containers", [None, []])
+def test_a_jetson_needs_a_unit_for_arm(verify, containers):
+    with pytest.raises(kbuild.UnsupportedTarget, match=f"built for {MACHINE}.*aarch64"):
+        verify({"alpha": make_library(containers=containers)}, gpus="Orin")
+
+
+def test_a_library_that_dlopen_refuses_is_no_unit(verify):
+    with pytest.raises(kbuild.ArtifactMismatch, match="dlopen"):
+        verify({"alpha": make_library(flags=("-Wl,-z,nodlopen",))})
+
+
+def test_embedded_code_decides_though_no_manifest_lists_it(verify):
+    units = {"alpha": make_library(containers=[], source=data_statement(cubin(["k"], (13, 0))))}
+    verified = verify(units, gpus="A100")
+    assert verified["alpha"].manifest.containers == ()
+    with pytest.raises(kbuild.UnsupportedTarget, match="no embedded image runs on sm_90"):
+        verify(units, gpus="H100")
+    with pytest.raises(kbuild.UnsupportedTarget, match="no embedded image runs on sm_90"):
+        check_host(verified, Host(MACHINE, (parse_gpu("H100"),)))
+
+
+def test_a_unit_with_an_embedded_extra_for_another_gpu_still_links(verify):
+    units = {"alpha": make_library(source=data_statement(cubin(["k"], (13, 0), 90)))}
+    check_host(verify(units), Host(MACHINE, (parse_gpu("A100"),)))
+    with pytest.raises(kbuild.UnsupportedTarget, match="1 of 2 containers"):
+        verify(units, gpus="A100")
+
+
+def test_code_that_was_not_read_gets_no_plain_yes(verify):
+    opaque = wrap(entry("lto_80", b"opaque"))
+    with pytest.raises(kbuild.UnsupportedTarget, match="none of its GPU code can be read"):
+        verify({"alpha": make_library(containers=[opaque])}, gpus="A100")
+    beside = make_library(containers=[opaque, container("sm_80")])
+    (warning,) = verify({"alpha": beside}, gpus=["A100", "A10"]).warnings
+    assert "not judged" in warning
+
+
+def test_a_kernel_with_no_body_for_a_gpu_is_named(cli, tmp_path, key):
+    hollow = entry("compute_80", b".entry _Z4gemmv() { ret; }", (9, 0))
+    code = wrap(hollow, entry("sm_90", cubin(["_Z4gemmv"], (13, 0))))
+    bundle = make_bundle(tmp_path / "b", key, alpha=make_library(containers=[code]))
+    asked = ("verify", bundle, "--trust", key.public, "--gpu=H100", "--gpu=B200")
+    warning = "on B200 (sm_100), these kernels of alpha have an empty body: gemm()"
+    assert cli(*asked, "--json").json["warnings"] == [warning]
+    assert f"warning: {warning}\n" in cli(*asked).stdout
+
+
+def test_a_wheel_is_held_to_the_tags_in_its_name(wheel, key):
+    def renamed(tag):
+        return shutil.copy(wheel, wheel.with_name(f"{wheel.name.rpartition('-')[0]}-{tag}.whl"))
+
+    assert kbuild.verify(wheel, trust=key.public).warnings == ()
+    with pytest.raises(kbuild.UnsupportedTarget, match="installs only on linux_s390x"):
+        kbuild.verify(renamed("linux_s390x"), trust=key.public)
+
+
+def test_a_tag_below_a_units_floor_is_pointed_out(tmp_path, key):
+    source = (
+        "int getentropy(void*, unsigned long); int alpha_run(void) { return getentropy(0, 0); }"
+    )
+    bundle = make_bundle(tmp_path / "b", key, alpha=make_library("alpha", [], source=source))
+    request = Request(platforms=(f"manylinux2014_{MACHINE}",))
+    (warning,) = verify_bundle(bundle, trusted_keys(key.public), request).warnings
+    assert "GLIBC_2.25" in warning

@@ -1,7 +1,7 @@
 """`kbuild.admit`: can these kernels run that model, and how."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -15,8 +15,8 @@ from kbuild.locations import StrPath
 from kbuild.recipe.architectures import why_unbuildable
 from kbuild.recipe.reader import BUILT_IN, load_recipe
 from kbuild.targets.gate import require_gpus
-from kbuild.targets.gpus import parse_gpu
-from kbuild.targets.verdict import judge
+from kbuild.targets.gpus import Gpu, parse_gpu
+from kbuild.targets.verdict import judge, wrong_processor
 
 if TYPE_CHECKING:
     from kbuild.resolver.verified import VerifiedBundle
@@ -51,6 +51,8 @@ def admit(
     if target is None:
         return report
     for unit in report.needs:
+        if verified and (verdict := wrong_processor(verified[unit].manifest.machine, target)):
+            raise UnsupportedTarget(unit, str(target), verdict.reason, verdict.remedy)
         containers = () if verified is None else verified[unit].manifest.containers
         if containers and judge(containers, target, None).ok:
             continue
@@ -58,7 +60,15 @@ def admit(
             raise UnsupportedTarget(unit, str(target), reason, "cannot be built")
         if containers:
             require_gpus(unit, containers, [target])
-    return replace(report, gpu=str(target.arch))
+    warnings = () if verified is None else tuple(_warnings(verified, report.needs, target))
+    return replace(report, gpu=str(target.arch), notes=report.notes + warnings)
+
+
+def _warnings(verified: "VerifiedBundle", units: Iterable[str], gpu: Gpu) -> Iterator[str]:
+    from kbuild.resolver.marlin_jit import marlin_jit_warnings  # as slow to import as the resolver
+
+    for unit in units:
+        yield from marlin_jit_warnings(verified[unit], gpu, None)
 
 
 def _verified(

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from kbuild.errors import InvalidArtifact, UnreadableInput
+from kbuild.errors import InvalidArtifact, KbuildError, UnreadableInput
 from kbuild.inspection.examine import examine
 from kbuild.inspection.report import Inspection, Skipped
-from kbuild.inspection.sources import find_libraries
+from kbuild.inspection.sources import Found, Unread, failed, find_libraries
 from kbuild.locations import StrPath
 from kbuild.targets.gpus import parse_driver, parse_gpu
 
@@ -20,33 +20,52 @@ def inspect(
 ) -> Inspection:
     """Read each library without loading it, and judge it for the GPUs, or else for common ones.
 
-    An answer of `no` is part of the result, not an exception. No signature is checked.
+    An answer of `no` is part of the result, not an exception, and so is a library that cannot
+    be read beside others that can. No signature is checked.
     """
     path = Path(path)
     chosen = tuple(dict.fromkeys(map(parse_gpu, [gpus] if isinstance(gpus, str) else gpus)))
     under = None if driver is None else parse_driver(driver)
-    libraries, skipped = [], []
+    libraries, unread = [], []
     try:
         for found in find_libraries(path):
-            if isinstance(found, Skipped):
-                skipped.append(found)
+            if not isinstance(found, Found):
+                unread.append(found)
                 continue
             try:
-                libraries.append(examine(found.data, found.path, chosen, under, kernels))
+                libraries.append(examine(found, chosen, under, kernels))
             except InvalidArtifact as error:
-                if found.required:
+                if found.path == str(path):
                     raise
-                skipped.append(Skipped(found.path, error.reason))
+                unread.append(failed(found.path, error))
     except InvalidArtifact as error:
-        if path.is_dir():  # a damaged bundle is a refusal, as it is for verify
-            raise
-        source = str(path) if error.subject == str(path) else f"{error.subject} in {path}"
-        raise UnreadableInput(source, error.reason) from error
-    if path.is_dir() and not libraries:
-        raise UnreadableInput(str(path), "there is no shared object in this folder")
+        raise _as_reported(error, path) from error
+
+    failures = [_as_reported(one.error, path) for one in unread if one.error]
+    if not libraries:
+        if failures:
+            raise failures[0]
+        if path.is_dir() and not any(one.foreign for one in unread):
+            raise UnreadableInput(str(path), f"there is no shared object in it{_such_as(unread)}")
+        # With no answer at all, an exit status of 0 would read as one.
+        if (chosen or path.is_dir()) and (foreign := [one for one in unread if one.foreign]):
+            failures = [UnreadableInput(str(path), f"it has no ELF library{_such_as(foreign)}")]
     return Inspection(
         gpus=tuple(map(str, chosen)),
         driver=str(under) if under else None,
         libraries=tuple(libraries),
-        skipped=tuple(skipped),
+        skipped=tuple(Skipped(one.path, one.reason) for one in unread),
+        failures=tuple(failures),
     )
+
+
+def _as_reported(error: InvalidArtifact | UnreadableInput, path: Path) -> KbuildError:
+    # A damaged bundle is a refusal, as it is for verify.
+    if isinstance(error, UnreadableInput) or path.is_dir():
+        return error
+    source = str(path) if error.subject == str(path) else f"{error.subject} in {path}"
+    return UnreadableInput(source, error.reason)
+
+
+def _such_as(unread: list[Unread]) -> str:
+    return f" ({unread[0].path} is {unread[0].reason})" if unread else ""

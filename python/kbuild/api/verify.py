@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kbuild import locations
 from kbuild.admission.deployment import (
@@ -13,6 +14,7 @@ from kbuild.admission.deployment import (
     parse_deployment,
 )
 from kbuild.bundle.trust import KeyPaths, trusted_keys
+from kbuild.bundle.wheel_tags import platforms_in_name
 from kbuild.errors import InvalidUsage, KbuildError, MissingCapability
 from kbuild.locations import StrPath
 from kbuild.recipe.reader import built_in_requirements, load_recipe
@@ -63,6 +65,7 @@ def examine(
         trusted = trusted_keys(trust, own_key=locations.INSTALLED_KEY)
         resolution = resolve_installed(locations.INSTALLED_BUNDLE, trusted, request)
     else:
+        request = replace(request, platforms=platforms_in_name(Path(path).name))
         resolution = resolve_path(Path(path), trusted_keys(trust, subject=Path(path)), request)
     if resolution.verified and workload.models:
         return _with_models(resolution, workload, request)
@@ -85,7 +88,7 @@ def make_request(
         units=tuple(name.strip() for names in _several(units) for name in names.split(",")),
         release=None if expect is None else parse_release(expect),
         inputs_digest=None if inputs is None else parse_digest(inputs),
-        gpus=tuple(map(parse_gpu, _several(gpus))),
+        gpus=tuple(dict.fromkeys(map(parse_gpu, _several(gpus)))),
         driver=None if driver is None else parse_driver(driver),
         allow_jit=not no_jit,
     )

@@ -3,15 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 from kbuild.binary.cubin import Cubin
-from kbuild.binary.fatbin import Entry, Fatbin, unpack
+from kbuild.binary.fatbin import Entry, Fatbin
+from kbuild.binary.limits import Malformed
 from kbuild.binary.ptx import ptx_kernels
+from kbuild.binary.unpacking import Unpacker
 from kbuild.targets.gpu_code import Container, Image
 from kbuild.targets.releases import dotted, first_cuda_for_ptx, undotted
 
 _CHEAP_BYTES = 16 * 1024  # a link stub takes one or two kilobytes
 
 
-def describe_containers(fatbins: Sequence[Fatbin]) -> list[Container]:
+def describe_containers(fatbins: Sequence[Fatbin], unpack: Unpacker) -> list[Container]:
     """One record for each fatbin, in order."""
     alike: dict[object, list[int]] = {}
     for index, fatbin in enumerate(fatbins):
@@ -19,27 +21,35 @@ def describe_containers(fatbins: Sequence[Fatbin]) -> list[Container]:
     described: dict[int, Container] = {}
     for indices in alike.values():
         indices.sort(key=lambda index: _largest_size(fatbins[index]))
-        described.update(zip(indices, _describe_alike([fatbins[i] for i in indices]), strict=True))
+        smallest_first = [fatbins[index] for index in indices]
+        try:
+            containers = list(_describe_alike(smallest_first, unpack))
+        except Malformed:
+            if smallest_first[0].linkage != "embedded":
+                raise
+            # Ordinary data may be kept in any way, and the headers still say where it would run.
+            containers = [Container(_images(one), linkage="embedded") for one in smallest_first]
+        described.update(zip(indices, containers, strict=True))
     return [described[index] for index in range(len(fatbins))]
 
 
-def kernel_names_in(entry: Entry) -> list[str]:
+def kernel_names_in(entry: Entry, unpack: Unpacker) -> list[str]:
     if entry.image.kind == "ptx":
         return list(ptx_kernels(unpack(entry)))
     return list(Cubin(unpack(entry)).kernel_names().values())
 
 
-def _describe_alike(smallest_first: Sequence[Fatbin]) -> Iterator[Container]:
+def _describe_alike(smallest_first: Sequence[Fatbin], unpack: Unpacker) -> Iterator[Container]:
     """Containers with equal images share their verdict and, it is assumed, their compiler.
 
     So once one of them is known to have kernels, the large ones that follow need no reading.
     """
     first = smallest_first[0]
-    images, toolkit = _images(first), _toolkit(first)
+    images, toolkit = _images(first), _toolkit(first, unpack)
     found_kernels = False
     for fatbin in smallest_first:
         unread = found_kernels and _largest_size(fatbin) > _CHEAP_BYTES
-        has_kernels = unread or _has_kernels(fatbin)
+        has_kernels = unread or _has_kernels(fatbin, unpack)
         found_kernels |= has_kernels
         yield Container(images, toolkit, has_kernels, fatbin.linkage)
 
@@ -52,13 +62,14 @@ def _largest_size(fatbin: Fatbin) -> int:
     return max((entry.size for entry in fatbin.entries), default=0)
 
 
-def _has_kernels(fatbin: Fatbin) -> bool:
+def _has_kernels(fatbin: Fatbin, unpack: Unpacker) -> bool:
     # A kernel may be compiled for some architectures only, so "none" takes reading them all.
     cubins = [entry for entry in fatbin.entries if entry.image.kind == "sass"]
-    return any(map(kernel_names_in, sorted(cubins or fatbin.entries, key=lambda one: one.size)))
+    smallest_first = sorted(cubins or fatbin.entries, key=lambda entry: entry.size)
+    return any(kernel_names_in(entry, unpack) for entry in smallest_first)
 
 
-def _toolkit(fatbin: Fatbin) -> str | None:
+def _toolkit(fatbin: Fatbin, unpack: Unpacker) -> str | None:
     cubins = [entry for entry in fatbin.entries if entry.image.kind == "sass"]
     if cubins and (version := Cubin(unpack(min(cubins, key=lambda entry: entry.size))).toolkit):
         return dotted(version)

@@ -2,16 +2,19 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from kbuild.binary import limits
 from kbuild.binary.limits import Malformed
+from kbuild.binary.sass import sass_stub
 from kbuild.binary.sections import Strings, read_elf, span
+from kbuild.targets.arch import Arch
+from kbuild.targets.gpu_code import Stub
 
 _SHT_SYMTAB = 2
-_SYMBOL = struct.Struct("<IBB18x")  # name, type and binding, other
+_SYMBOL = struct.Struct("<IBBH16x")  # name, type and binding, other, section
 _STT_FUNC, _IS_KERNEL = 2, 0x10
 
 _ATTRIBUTE = struct.Struct("<BBH")  # format, attribute, then a value or the length of one
@@ -21,7 +24,11 @@ _OF_SYMBOL = struct.Struct("<II")
 _PARAMETER, _WIDE_PARAMETER = 0x17, 0x45
 _PARAMETER_INFO = struct.Struct("<4xH2xI")  # ordinal, a word that holds the size
 
+_EXTERNS = 0x0F  # the symbols of the functions that the driver supplies to a kernel
+
 _LAST_OLD_ABI = 7
+# The `a` of sm_90a is a bit of the header's flags, and since CUDA 13 a record in .nv.compat.
+_OLD_SPECIFIC, _SPECIFIC, _SPECIFIC_RECORD = 0x800, 0x8, (2, 9, 1)
 
 
 class Resources(msgspec.Struct, frozen=True):
@@ -43,14 +50,65 @@ class Cubin:
 
     @property
     def toolkit(self) -> tuple[int, int] | None:
-        if self._elf.abi_version <= _LAST_OLD_ABI:
-            return divmod(self._elf.version, 10) if self._elf.version > 1 else None
+        if self._elf.header.abi_version <= _LAST_OLD_ABI:
+            version = self._elf.header.version
+            return divmod(version, 10) if version > 1 else None
         note = self._contents(".note.nv.tkinfo")
         release = re.search(rb"release ([0-9]{1,3})\.([0-9]{1,3})", note)
         return (int(release[1]), int(release[2])) if release else None
 
+    @property
+    def arch(self) -> Arch:
+        """Code for `sm_100f` is that for `sm_100`: only a fatbin tells them apart."""
+        flags = self._elf.header.flags
+        if self._elf.header.abi_version <= _LAST_OLD_ABI:
+            return Arch(flags & 0xFF, "a" if flags & _OLD_SPECIFIC else "")
+        records = (record for record, _ in _records(self._contents(".nv.compat")))
+        specific = flags & _SPECIFIC or _SPECIFIC_RECORD in records
+        return Arch(flags >> 8 & 0xFF, "a" if specific else "")
+
     def kernel_names(self) -> dict[int, str]:
         """The mangled names, by symbol index."""
+        return self._functions(lambda other, _: bool(other & _IS_KERNEL))
+
+    def stubs(self) -> dict[str, Stub]:
+        """The kernels that do nothing, or nothing but fail."""
+        imported = self._functions(lambda _, section: not section)
+        stubs, number = {}, self.arch.number
+        for name in self._kernels_with_sound_sections():
+            calls = {
+                imported.get(symbol, "")
+                for attribute, value in _attributes(self._contents(f".nv.info.{name}"))
+                if attribute == _EXTERNS
+                for symbol in value[: len(value) & ~3].cast("I")
+            }
+            if stub := sass_stub(self._contents(f".text.{name}"), number, calls):
+                stubs[name] = stub
+        return stubs
+
+    def kernels(self) -> dict[str, Resources]:
+        by_symbol: dict[tuple[int, int], int] = {}
+        for attribute, value in _attributes(self._contents(".nv.info")):
+            if attribute in (_REGISTERS, _MINIMUM_STACK, _FRAME_SIZE):
+                symbol, amount = _OF_SYMBOL.unpack(span(value, 0, _OF_SYMBOL.size, "an attribute"))
+                by_symbol[symbol, attribute] = amount
+        return {
+            name: Resources(
+                parameters=_parameters(self._contents(f".nv.info.{name}")),
+                registers=by_symbol.get((symbol, _REGISTERS)),
+                stack=by_symbol.get((symbol, _MINIMUM_STACK), by_symbol.get((symbol, _FRAME_SIZE))),
+                shared=self._size(f".nv.shared.{name}"),
+            )
+            for name, symbol in self._kernels_with_sound_sections().items()
+        }
+
+    def _kernels_with_sound_sections(self) -> dict[str, int]:
+        symbols = {name: symbol for symbol, name in self.kernel_names().items()}
+        if sum(self._size(f".nv.info.{name}") for name in symbols) > len(self._elf.data):
+            raise Malformed("one of its SASS images is damaged: its sections overlap")
+        return symbols
+
+    def _functions(self, wanted: Callable[[int, int], bool]) -> dict[int, str]:
         sections = self._elf.sections
         table = next((section for section in sections if section.type == _SHT_SYMTAB), None)
         if table is None:
@@ -62,27 +120,8 @@ class Cubin:
         symbols = _SYMBOL.iter_unpack(self._elf.contents(table))
         return {
             index: names[name]
-            for index, (name, info, other) in enumerate(symbols)
-            if info & 0xF == _STT_FUNC and other & _IS_KERNEL
-        }
-
-    def kernels(self) -> dict[str, Resources]:
-        by_symbol: dict[tuple[int, int], int] = {}
-        for attribute, value in _attributes(self._contents(".nv.info")):
-            if attribute in (_REGISTERS, _MINIMUM_STACK, _FRAME_SIZE):
-                symbol, amount = _OF_SYMBOL.unpack(span(value, 0, _OF_SYMBOL.size, "an attribute"))
-                by_symbol[symbol, attribute] = amount
-        symbols = {name: symbol for symbol, name in self.kernel_names().items()}
-        if sum(self._size(f".nv.info.{name}") for name in symbols) > len(self._elf.data):
-            raise Malformed("one of its SASS images is damaged: its sections overlap")
-        return {
-            name: Resources(
-                parameters=_parameters(self._contents(f".nv.info.{name}")),
-                registers=by_symbol.get((symbol, _REGISTERS)),
-                stack=by_symbol.get((symbol, _MINIMUM_STACK), by_symbol.get((symbol, _FRAME_SIZE))),
-                shared=self._size(f".nv.shared.{name}"),
-            )
-            for name, symbol in symbols.items()
+            for index, (name, info, other, section) in enumerate(symbols)
+            if info & 0xF == _STT_FUNC and wanted(other, section)
         }
 
     def _contents(self, name: str) -> memoryview:
@@ -93,17 +132,20 @@ class Cubin:
         return self._sections[name].size if name in self._sections else 0
 
 
-def _attributes(info: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """The records of an `.nv.info` section that carry data of their own."""
+def _records(info: memoryview) -> Iterator[tuple[tuple[int, int, int], memoryview]]:
     offset = 0
     while offset + _ATTRIBUTE.size <= len(info):
-        form, attribute, size = _ATTRIBUTE.unpack_from(info, offset)
-        offset += _ATTRIBUTE.size
-        if form == _SIZED:
-            yield attribute, span(info, offset, size, "an attribute")
-            offset += size
-        elif not 0 < form < _SIZED:
+        form, _, size = record = _ATTRIBUTE.unpack_from(info, offset)
+        if not 0 < form <= _SIZED:
             raise Malformed("one of its SASS images is damaged: an attribute has no known format")
+        data = span(info, offset + _ATTRIBUTE.size, size if form == _SIZED else 0, "an attribute")
+        yield record, data
+        offset += _ATTRIBUTE.size + len(data)
+
+
+def _attributes(info: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """The records of an `.nv.info` section that carry data of their own."""
+    return ((attribute, data) for (form, attribute, _), data in _records(info) if form == _SIZED)
 
 
 def _parameters(info: memoryview) -> tuple[int, ...]:

@@ -1,31 +1,37 @@
-"""What a library gives to the dynamic linker and asks of it.
+"""What a library gives to the dynamic loader and asks of it, from its dynamic segment.
 
-pyelftools parses each record. The walk over them is ours, so that every offset is checked, and so
-that nobody waits for the DWARF reader that its ELFFile imports.
+pyelftools parses the entries and the versions. The walk over them is ours, so that every offset is
+checked, and so that nobody waits for the DWARF reader that its ELFFile imports.
 """
 
 import struct
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 from elftools.elf.structs import ELFStructs
 
 from kbuild.binary import limits
+from kbuild.binary.hash_tables import GnuHashTable, HashTable, SystemVHashTable
 from kbuild.binary.limits import Malformed
-from kbuild.binary.sections import Elf, Strings, span
+from kbuild.binary.sections import Strings, span
+from kbuild.binary.segments import ET_DYN, ET_EXEC, PT_DYNAMIC, HostFile
 
 Binding = Literal["global", "weak", "unique"]
 _Item = TypeVar("_Item")
 
-_SHT_STRTAB, _SHT_DYNAMIC, _SHT_DYNSYM, _SHT_GNU_VERNEED = 3, 6, 11, 0x6FFFFFFE
-_SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
-_SHN_UNDEF = 0
-_ENTRY_BYTES = 16  # of the dynamic section, and of both kinds in the table of needed versions
-# pyelftools calls GNU_UNIQUE and GNU_IFUNC by the start of the range that they are in.
-_BINDINGS: dict[str, Binding] = {"STB_GLOBAL": "global", "STB_WEAK": "weak", "STB_LOOS": "unique"}
-_FUNCTION_TYPES = ("STT_FUNC", "STT_LOOS")
+_SYMBOL = struct.Struct("<IBBHQ8x")  # name, binding and type, visibility, section, value
+RELOCATION = struct.Struct("<Q4xIQ")  # place, symbol, addend
+_ENTRY_BYTES = 16  # of the dynamic segment, and of both kinds in the table of needed versions
+_SHN_UNDEF, _SHN_ABS = 0, 0xFFF1
+_BINDINGS: dict[int, Binding] = {1: "global", 2: "weak", 10: "unique"}
+_FUNCTIONS = (2, 10)  # FUNC, GNU_IFUNC
+_TLS = 6
+_DATA = (0, 1, 5, _TLS)  # with NOTYPE, OBJECT and COMMON
+_INVISIBLE = (1, 2)  # INTERNAL, HIDDEN
+_DF_1_NOOPEN, _DF_1_PIE = 0x40, 0x8000000
+_NOTHING = memoryview(b"")
 
 _RECORDS = ELFStructs(little_endian=True, elfclass=64)
 _RECORDS.create_basic_structs()
@@ -39,6 +45,7 @@ class Export(msgspec.Struct, frozen=True, order=True):
 
 
 class Dynamic(NamedTuple):
+    is_library: bool  # one that dlopen takes: no program, and no object file
     soname: str | None
     needed: tuple[str, ...]
     exports: tuple[Export, ...]
@@ -46,80 +53,124 @@ class Dynamic(NamedTuple):
     symbol_versions: tuple[str, ...]
 
 
-class _Table(NamedTuple):
-    rows: memoryview
-    names: Strings
+class DynamicTables:
+    """The tables that the dynamic segment points to. All that is read counts against one limit."""
 
-    def parse(self, record: Any, offset: int, size: int = _ENTRY_BYTES) -> Any:
-        return record.parse(bytes(span(self.rows, offset, size, "an entry of a dynamic table")))
+    def __init__(self, file: HostFile) -> None:
+        self._file, self._bytes_read = file, 0
+        self.entries = _bounded(self._entries(), "dynamic entries")
+        self.values = dict(self.entries)  # of a repeated tag, the loader takes the last
+        for tag in ("DT_SYMENT", "DT_RELAENT"):
+            if (size := self.values.get(tag, _SYMBOL.size)) != _SYMBOL.size:
+                raise Malformed(f"its dynamic tables are damaged: {tag} is {size}, not 24")
+
+    def read(self, address: int, size: int) -> memoryview:
+        self.count(size)
+        what = "a dynamic table"
+        return span(self._file.starting_at(address, what), 0, size, what) if size else _NOTHING
+
+    def table(self, tag: str, size: int) -> memoryview:
+        return self.read(self.values[tag], size) if tag in self.values else _NOTHING
+
+    def parse(self, record: Any, address: int) -> Any:
+        return record.parse(bytes(self.read(address, _ENTRY_BYTES)))
+
+    def relocations(self, tag: str = "DT_RELA", size_tag: str = "DT_RELASZ") -> memoryview:
+        size = self.values.get(size_tag, 0)
+        return self.table(tag, size - size % RELOCATION.size)
+
+    def count(self, size: int) -> None:
+        self._bytes_read += size
+        limits.check_limit(self._bytes_read, limits.TABLE_BYTES, "or more bytes of dynamic tables")
+
+    def _entries(self) -> Iterator[tuple[str, int]]:
+        segments = [one for one in self._file.segments if one.type == PT_DYNAMIC and one.size]
+        if not segments:
+            if self._file.type == ET_DYN:
+                raise Malformed("it cannot be loaded: it has no dynamic segment")
+            return
+        for address in count(segments[-1].address, _ENTRY_BYTES):
+            if (entry := self.parse(_RECORDS.Elf_Dyn, address)).d_tag == "DT_NULL":
+                return
+            yield entry.d_tag, entry.d_val
 
 
-def read_dynamic(elf: Elf) -> Dynamic:
-    exports, undefined = _symbols(_table(elf, _SHT_DYNSYM))
-    entries = _table(elf, _SHT_DYNAMIC)
-    tags = _bounded(_tags(entries), "dynamic entries")
-    versions = _bounded(_needed_versions(_table(elf, _SHT_GNU_VERNEED)), "symbol versions")
+def read_dynamic(file: HostFile) -> Dynamic:
+    tables = DynamicTables(file)
+    values = tables.values
+    names = Strings(tables.table("DT_STRTAB", values.get("DT_STRSZ", 0)), tables.count)
+    flags = values.get("DT_FLAGS_1", 0)
+    is_program = file.type == ET_EXEC or bool(flags & _DF_1_PIE)
+    exports, undefined = _symbols(tables, names, is_program)
+    versions = _bounded(_needed_versions(tables, names), "symbol versions")
     return Dynamic(
-        soname=next((entries.names[tag.d_val] for tag in tags if tag.d_tag == "DT_SONAME"), None),
-        needed=tuple(entries.names[tag.d_val] for tag in tags if tag.d_tag == "DT_NEEDED"),
+        is_library=file.type == ET_DYN and not flags & (_DF_1_PIE | _DF_1_NOOPEN),
+        soname=names[values["DT_SONAME"]] if "DT_SONAME" in values else None,
+        needed=tuple(names[value] for tag, value in tables.entries if tag == "DT_NEEDED"),
         exports=tuple(sorted(set(exports))),
         undefined=tuple(sorted(set(undefined))),
         symbol_versions=tuple(sorted(set(versions))),
     )
 
 
-def _table(elf: Elf, kind: int) -> _Table:
-    """The one section of this type, with its strings. An absent table is an empty one."""
-    found = [section for section in elf.sections if section.type == kind]
-    if not found:
-        return _Table(memoryview(b""), Strings(memoryview(b"")))
-    linked = elf.sections[found[0].link : found[0].link + 1]
-    if len(found) > 1 or not linked or linked[0].type != _SHT_STRTAB:
-        raise Malformed("its dynamic tables are damaged")
-    return _Table(elf.contents(found[0]), Strings(elf.contents(linked[0])))
-
-
-def _symbols(table: _Table) -> tuple[list[Export], list[str]]:
-    if len(table.rows) % _SYMBOL.size:
-        raise Malformed("its table of dynamic symbols is damaged")
-    limits.check_limit(len(table.rows) // _SYMBOL.size, limits.SYMBOLS, "dynamic symbols")
+def _symbols(
+    tables: DynamicTables, names: Strings, is_program: bool
+) -> tuple[list[Export], list[str]]:
+    """Nothing states how many there are. The loader reaches them by hash, or from a relocation."""
+    hashed = _hash_table(tables)
+    total = max(hashed.symbols if hashed else 0, _last_relocated_symbol(tables) + 1)
+    limits.check_limit(total, limits.SYMBOLS, "dynamic symbols")
+    rows = _SYMBOL.iter_unpack(tables.table("DT_SYMTAB", total * _SYMBOL.size))
     exports, undefined = [], []
-    for index, (name, kind, section) in enumerate(_SYMBOL.iter_unpack(table.rows)):
-        # Most symbols are imports, of which only the name matters: they are spared a full parse.
-        if section == _SHN_UNDEF:
-            if kind >> 4:  # not local
-                undefined.append(table.names[name])
+    for index, (name, info, visibility, section, value) in enumerate(rows):
+        binding, kind = _BINDINGS.get(info >> 4), info & 0xF
+        if binding is None:
             continue
-        info = table.parse(_RECORDS.Elf_Sym, index * _SYMBOL.size, _SYMBOL.size).st_info
-        if binding := _BINDINGS.get(info.bind):
-            exports.append(Export(table.names[name], info.type in _FUNCTION_TYPES, binding))
+        # A program gives an import the address of its stub. In a library, dlsym would return that.
+        if section == _SHN_UNDEF and (is_program or not value):
+            undefined.append(names[name])
+        elif (
+            (value or section == _SHN_ABS or kind == _TLS)
+            and kind in _FUNCTIONS + _DATA
+            and visibility & 3 not in _INVISIBLE
+            and hashed
+            and hashed.finds(spelling := names.raw(name), index)
+        ):
+            exports.append(Export(spelling.decode(errors="replace"), kind in _FUNCTIONS, binding))
     return exports, undefined
 
 
-def _tags(table: _Table) -> Iterator[Any]:
-    for offset in range(0, len(table.rows), _ENTRY_BYTES):
-        if (tag := table.parse(_RECORDS.Elf_Dyn, offset)).d_tag == "DT_NULL":
-            return
-        yield tag
+def _hash_table(tables: DynamicTables) -> HashTable | None:
+    if "DT_GNU_HASH" in tables.values:
+        return GnuHashTable(tables.read, tables.values["DT_GNU_HASH"])
+    if "DT_HASH" in tables.values:
+        return SystemVHashTable(tables.read, tables.values["DT_HASH"])
+    return None
 
 
-def _needed_versions(table: _Table) -> Iterator[str]:
-    """A chain of files, each with a chain of versions, as the dynamic linker follows them."""
-    for offset, file in _chain(table, _RECORDS.Elf_Verneed, 0, "vn_next") if table.rows else ():
-        chain = _chain(table, _RECORDS.Elf_Vernaux, offset + file.vn_aux, "vna_next")
-        names = [table.names[version.vna_name] for _, version in islice(chain, file.vn_cnt + 1)]
-        if len(names) != file.vn_cnt:
+def _last_relocated_symbol(tables: DynamicTables) -> int:
+    both = (tables.relocations(), tables.relocations("DT_JMPREL", "DT_PLTRELSZ"))
+    return max((max(rows.cast("I")[3::6]) for rows in both if rows), default=0)
+
+
+def _needed_versions(tables: DynamicTables, names: Strings) -> Iterator[str]:
+    """A chain of files, each with a chain of versions. The loader heeds neither one's count."""
+    if "DT_VERNEED" not in tables.values:
+        return
+    for at, file in _chain(tables, _RECORDS.Elf_Verneed, tables.values["DT_VERNEED"], "vn_next"):
+        if file.vn_version != 1:
             raise Malformed("its table of symbol versions is damaged")
-        yield from names
+        for _, version in _chain(tables, _RECORDS.Elf_Vernaux, at + file.vn_aux, "vna_next"):
+            yield names[version.vna_name]
 
 
-def _chain(table: _Table, record: Any, offset: int, link: str) -> Iterator[tuple[int, Any]]:
+def _chain(tables: DynamicTables, record: Any, at: int, link: str) -> Iterator[tuple[int, Any]]:
     while True:
-        entry = table.parse(record, offset)
-        yield offset, entry
+        entry = tables.parse(record, at)
+        yield at, entry
         if not entry[link]:
             return
-        offset += entry[link]
+        at += entry[link]
 
 
 def _bounded(items: Iterator[_Item], what: str) -> list[_Item]:

@@ -9,20 +9,24 @@ import msgspec
 from kbuild.binary import limits
 from kbuild.binary.containers import describe_containers
 from kbuild.binary.dynamic import Export, read_dynamic
-from kbuild.binary.fatbin import read_fatbins
-from kbuild.binary.limits import Malformed, blaming
-from kbuild.binary.sections import MACHINE_CUDA, SHT_NOBITS, Elf, read_elf, span
+from kbuild.binary.limits import blaming
+from kbuild.binary.search import find_gpu_code
+from kbuild.binary.sections import span
+from kbuild.binary.segments import PT_NOTE, HostFile, read_host_file
+from kbuild.binary.unpacking import Unpacker
 from kbuild.targets.floors import is_torch_symbol
-from kbuild.targets.gpu_code import Container, merge_alike
+from kbuild.targets.gpu_code import Container, Image, distinct_images, merge_alike
 from kbuild.targets.releases import undotted
 
 Buffer = bytes | bytearray | memoryview | mmap.mmap
 
 _MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64"}  # as `uname -m` names them
 _NOTE = struct.Struct("<III")  # sizes of the owner's name and of the payload, type
+_NOTE_OWNER = b"kbuild\0"
 
 
 class Library(msgspec.Struct, frozen=True, kw_only=True):
+    is_library: bool  # one that dlopen takes: no program, and no object file
     soname: str | None
     machine: str
     exports: tuple[Export, ...]  # sorted
@@ -30,13 +34,17 @@ class Library(msgspec.Struct, frozen=True, kw_only=True):
     symbol_versions: tuple[str, ...]  # those that it needs, such as GLIBC_2.14
     torch_symbols: tuple[str, ...]  # those that it needs
     each_container: tuple[Container, ...]  # in the file's order
-    opaque_images: int  # neither SASS nor PTX
-    notes: tuple[tuple[int, bytes], ...]  # the types and payloads in .note.kbuild
+    opaque_images: int  # neither SASS nor PTX, or embedded and not readable
+    notes: tuple[tuple[int, bytes], ...]  # the types and payloads of kbuild's own
 
     @property
     def containers(self) -> tuple[Container, ...]:
-        """The containers with equal ones folded together, which is how a manifest records them."""
+        """The containers with equal ones folded together."""
         return merge_alike(self.each_container)
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return distinct_images(self.each_container)
 
     @property
     def toolkit(self) -> str | None:
@@ -45,50 +53,50 @@ class Library(msgspec.Struct, frozen=True, kw_only=True):
         return max(versions, key=undotted, default=None)
 
 
-def read_library(data: Buffer, name: str) -> Library:
-    """Raises `InvalidArtifact`, under `name`, for a file that is damaged or past a limit."""
+def read_library(data: Buffer, name: str, stored: int | None = None) -> Library:
+    """Raises `InvalidArtifact`, under `name`, for a file that is damaged or past a limit.
+
+    `stored` is the file's size in the archive that it came from.
+    """
     with blaming(name):
-        elf = read_host_elf(data)
-        dynamic = read_dynamic(elf)
-        fatbins = read_fatbins(elf)
+        file = read_host_file(memoryview(data))
+        dynamic = read_dynamic(file)
+        fatbins, unreadable = find_gpu_code(file)
         return Library(
+            is_library=dynamic.is_library,
             soname=dynamic.soname,
-            machine=_MACHINES.get(elf.machine, f"ELF machine {elf.machine}"),
+            machine=_MACHINES.get(file.machine, f"ELF machine {file.machine}"),
             exports=dynamic.exports,
             needed=dynamic.needed,
             symbol_versions=dynamic.symbol_versions,
             torch_symbols=tuple(filter(is_torch_symbol, dynamic.undefined)),
-            each_container=tuple(describe_containers(fatbins)),
-            opaque_images=sum(fatbin.opaque for fatbin in fatbins),
-            notes=tuple(_notes(elf)),
+            each_container=tuple(describe_containers(fatbins, Unpacker(stored or len(data)))),
+            opaque_images=unreadable + sum(fatbin.opaque for fatbin in fatbins),
+            notes=tuple(_notes(file)),
         )
 
 
-def read_host_elf(data: Buffer) -> Elf:
-    elf = read_elf(memoryview(data))
-    if elf.machine == MACHINE_CUDA:
-        raise Malformed("it is a bare cubin; give the shared object that holds it")
-    for section in elf.sections[1:]:
-        if section.type != SHT_NOBITS:
-            elf.contents(section)  # refuses a file that is cut short
-    return elf
-
-
-def _notes(elf: Elf) -> Iterator[tuple[int, bytes]]:
+def _notes(file: HostFile) -> Iterator[tuple[int, bytes]]:
+    """Other owners' notes are only stepped over, and may be in any state: patchelf moves them."""
     count = total = 0
-    for section in elf.named(".note.kbuild"):
-        total += section.size
-        limits.check_limit(total, limits.NOTE_BYTES, "bytes of notes")
-        notes, offset = elf.contents(section), 0
-        while offset < len(notes):
+    for segment in file.segments:
+        start = file.offset_of(segment.address, segment.size)
+        if segment.type != PT_NOTE or start is None:
+            continue
+        notes, offset = file.data[start : start + segment.size], 0
+        while offset + _NOTE.size <= len(notes):
             count += 1
             limits.check_limit(count, limits.DYNAMIC_ENTRIES, "or more notes")
-            if notes[offset : offset + 4] == bytes(4):  # padding between two objects' notes
+            owner_size, size, kind = _NOTE.unpack_from(notes, offset)
+            if not owner_size:  # padding between two objects' notes
                 offset += 4
                 continue
-            owner_size, size, kind = _NOTE.unpack(span(notes, offset, _NOTE.size, "a note"))
+            owner = notes[offset + _NOTE.size :][:owner_size]
             offset += _NOTE.size + _aligned(owner_size)
-            yield kind, bytes(span(notes, offset, size, "a note"))
+            if owner == _NOTE_OWNER:
+                total += size
+                limits.check_limit(total, limits.NOTE_BYTES, "bytes of notes")
+                yield kind, bytes(span(notes, offset, size, "a note"))
             offset += _aligned(size)
 
 

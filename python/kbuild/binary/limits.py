@@ -15,17 +15,18 @@ PATH_DEPTH = 64
 
 SECTIONS = 500_000
 SYMBOLS = 500_000
-TABLE_BYTES = 256 * MIB
+TABLE_BYTES = 256 * MIB  # all dynamic tables as read, and any one string table
 DYNAMIC_ENTRIES = 10_000  # needed libraries, symbol versions and notes, each
 NOTE_BYTES = 16 * MIB
 CONTAINERS = 50_000
 IMAGES = 250_000
-IMAGE_BYTES = GIB  # unpacked
+IMAGE_BYTES = 4 * GIB  # unpacked
 
 # Small things may compress as well as they like.
 EXPANSION_FREE_BYTES = 64 * MIB
 EXPANSION_RATIO = 200  # whole libraries of NVIDIA's reach 20
-IMAGE_EXPANSION_RATIO = 1000  # single images of torch's pass 200
+# A device table may be nearly all zeros. It takes time to pass over, but no memory.
+DEVICE_DATA_FREE_BYTES = 8 * GIB
 
 
 class Malformed(Exception):
@@ -45,9 +46,14 @@ def check_limit(amount: int, limit: int, what: str) -> None:
         raise Malformed(f"it has {amount:,} {what}, and kbuild reads at most {limit:,}")
 
 
-def check_expansion(stored: int, unpacked: int, what: str, ratio: int = EXPANSION_RATIO) -> None:
-    if unpacked > max(EXPANSION_FREE_BYTES, stored * ratio):
+def allowance(stored: int) -> int:
+    """How many bytes these may unpack to."""
+    return max(EXPANSION_FREE_BYTES, stored * EXPANSION_RATIO)
+
+
+def check_expansion(stored: int, unpacked: int, what: str) -> None:
+    if unpacked > allowance(stored):
         raise Malformed(
             f"{what} would unpack from {stored:,} to {unpacked:,} bytes, past the limit of "
-            f"{ratio:,} times; this looks like a compression bomb"
+            f"{EXPANSION_RATIO:,} times; this looks like a compression bomb"
         )

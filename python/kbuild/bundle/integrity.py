@@ -96,6 +96,8 @@ def check_entry(unit: str, actual: Manifest, binary: Library) -> None:
         raise FragmentMismatch(unit, actual.unit)
     if not any(export.name == entry and export.is_function for export in binary.exports):
         raise ArtifactMismatch(name, f"it does not export its entry, the function {entry}")
+    if not binary.is_library:
+        raise ArtifactMismatch(name, "it is not a library that dlopen takes")
     if binary.soname != name:
         raise ArtifactMismatch(name, f"its SONAME is {binary.soname or 'not set'}, not its name")
     if not actual.exports and not actual.data_exports:

@@ -10,8 +10,7 @@ from kbuild.binary.library import Library
 from kbuild.bundle.layout import MAX_MANIFEST_BYTES
 from kbuild.bundle.note import VariantRecord, decode_notes, descriptor_symbol
 from kbuild.errors import InvalidArtifact
-from kbuild.targets.arch import Arch
-from kbuild.targets.gpu_code import Container, Image
+from kbuild.targets.gpu_code import Container, Image, distinct_images
 
 FORMAT = 1
 
@@ -26,7 +25,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     data_exports: tuple[str, ...]  # every other defined symbol, which coverage refuses
     signatures: dict[str, str]
     variants: tuple[VariantRecord, ...]
-    containers: tuple[Container, ...]
+    containers: tuple[Container, ...]  # nvcc's own; embedded code is judged from the binary alone
     machine: str
     needed: tuple[str, ...]
     symbol_versions: tuple[str, ...]
@@ -38,9 +37,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def images(self) -> tuple[Image, ...]:
-        """Each distinct image: SASS before PTX, and by architecture."""
-        images = dict.fromkeys(image for each in self.containers for image in each.images)
-        return tuple(sorted(images, key=lambda one: (one.kind == "ptx", Arch.from_name(one.arch))))
+        return distinct_images(self.containers)
 
 
 def describe(binary: Library, library: str, sha256: str, size: int) -> Manifest:
@@ -57,7 +54,7 @@ def describe(binary: Library, library: str, sha256: str, size: int) -> Manifest:
         data_exports=tuple(each.name for each in exports if not each.is_function),
         signatures=notes.signatures,
         variants=notes.variants,
-        containers=binary.containers,
+        containers=tuple(one for one in binary.containers if one.linkage != "embedded"),
         machine=binary.machine,
         needed=binary.needed,
         symbol_versions=binary.symbol_versions,

@@ -11,7 +11,12 @@ from kbuild.targets.releases import describe_driver, undotted
 
 _WIDTH = 100
 _EXPORTS_SHOWN, _KERNELS_SHOWN, _SKIPPED_SHOWN = 30, 10, 10
-_LINKAGES = {"whole": "", "linked": "device-linked", "relocatable": "relocatable"}
+_LINKAGES = {
+    "whole": "",
+    "linked": "device-linked",
+    "relocatable": "relocatable",
+    "embedded": "embedded in its data",
+}
 
 
 def describe(inspection: Inspection) -> list[str]:
@@ -21,7 +26,9 @@ def describe(inspection: Inspection) -> list[str]:
     skipped = [f"not judged: {one.path}: {one.reason}" for one in inspection.skipped]
     lines += _first(skipped, _SKIPPED_SHOWN)
     if not any(library.has_kernels for library in inspection.libraries):
-        lines.append("No GPU code to judge: no CUDA kernels were found.")
+        unread = inspection.skipped or any(one.opaque_images for one in inspection.libraries)
+        where = " in what was read" if unread else ""
+        lines.append(f"No GPU code to judge: no CUDA kernels were found{where}.")
     elif inspection.driver is None:
         lines.append("A new enough driver is assumed; name yours with --driver.")
     return lines if lines[-1] else lines[:-1]
@@ -36,7 +43,9 @@ def _library(library: LibraryReport, driver: str | None) -> Iterator[str]:
     yield from _field("torch", [library.torch] if library.torch else [])
     yield from _field("exports", _first(library.exports, _EXPORTS_SHOWN))
     if library.opaque_images:
-        yield from _field("unjudged", [f"{library.opaque_images} images of neither SASS nor PTX"])
+        yield from _field("unjudged", [f"{library.opaque_images} images not read as SASS or PTX"])
+    for warning in library.warnings:
+        yield from _field("warning", [warning])
     if not library.has_kernels:
         yield from _field("GPU code", ["no CUDA kernels found"])
     if library.containers:
@@ -116,6 +125,8 @@ def _verdict(verdict: GpuVerdict, driver: str | None) -> Iterator[str]:
     if verdict.needs_cuda:
         yield f"    driver   {_oldest_driver(verdict)} or later"
     yield from (f"    missing  {name}" for name in _first(verdict.missing_kernels, _KERNELS_SHOWN))
+    stubs = [f"{stub:<9}{name}" for name, stub in verdict.stub_kernels.items()]
+    yield from (f"    {line}" for line in _first(stubs, _KERNELS_SHOWN))
 
 
 def _oldest_driver(verdict: GpuVerdict) -> str:

@@ -51,6 +51,8 @@ def command(
         facts |= {"gpus": gpus, "driver": request.driver and str(request.driver), "models": models}
         lines += (f"runs on {gpu}{_HOW[runs]}" for gpu, runs in gpus.items())
         lines += (f"serves {model}" for model in models)
+        facts["warnings"] = resolution.verified.warnings
+        lines += (f"warning: {warning}" for warning in resolution.verified.warnings)
     return Answer(facts, lines, resolution.errors)
 
 
@@ -75,7 +77,7 @@ def _unit_facts(unit: "VerifiedUnit") -> dict[str, Any]:
         "sha256": manifest.sha256,
         "exports": manifest.exports,
         "variants": [variant.name for variant in manifest.variants],
-        "images": [{"kind": image.kind, "arch": image.arch} for image in manifest.images],
+        "images": [{"kind": image.kind, "arch": image.arch} for image in unit.binary.images],
     }
 
 
@@ -95,7 +97,7 @@ def _lines(resolution: "Resolution") -> list[str]:
             unit.name,
             counted(len(unit.manifest.exports), "export"),
             counted(len(unit.manifest.variants), "variant"),
-            " ".join(dict.fromkeys(map(str, unit.manifest.images))) or "no GPU code",
+            " ".join(dict.fromkeys(map(str, unit.binary.images))) or "no GPU code",
         )
         for unit in verified
     ]

@@ -2,31 +2,36 @@
 
 from collections.abc import Sequence
 
-from kbuild.binary.images import iter_kernels, kernel_names
-from kbuild.binary.library import Buffer, Library, read_library
+from msgspec.structs import asdict, replace
+
+from kbuild.binary.images import iter_kernels, kernel_names, stub_kernels
+from kbuild.binary.library import Library, read_library
 from kbuild.inspection.report import GpuVerdict, Kernel, KernelImage, LibraryReport
+from kbuild.inspection.sources import Found, is_library_name
 from kbuild.targets.floors import floors, torch_dependency
 from kbuild.targets.gpu_code import Image
 from kbuild.targets.gpus import Driver, Gpu, common_gpus
-from kbuild.targets.verdict import Verdict, judge, stranded_containers
+from kbuild.targets.verdict import (
+    Verdict,
+    images_taken,
+    judge,
+    stranded_containers,
+    wrong_processor,
+)
 
 
 def examine(
-    data: Buffer, path: str, gpus: Sequence[Gpu], driver: Driver | None, with_kernels: bool
+    found: Found, gpus: Sequence[Gpu], driver: Driver | None, with_kernels: bool
 ) -> LibraryReport:
-    library = read_library(data, path)
+    library = read_library(found.data, found.path, found.stored)
     containers = library.containers
     verdicts, matrix = [], []
     if any(container.has_kernels for container in containers):
-        for gpu in gpus:
-            verdict = judge(containers, gpu, driver)
-            partly = verdict.runs == "partly"
-            missing = _missing_kernels(data, path, library, gpu, driver) if partly else ()
-            verdicts.append(_on_gpu(gpu, verdict, missing))
+        verdicts = [_in_detail(found, library, gpu, driver) for gpu in gpus]
         if not gpus:
-            matrix = [_on_gpu(gpu, judge(containers, gpu, driver)) for gpu in common_gpus()]
+            matrix = [_on_gpu(gpu, _verdict(found, library, gpu, driver)) for gpu in common_gpus()]
     return LibraryReport(
-        path=path,
+        path=found.path,
         soname=library.soname,
         machine=library.machine,
         toolkit=library.toolkit,
@@ -40,7 +45,8 @@ def examine(
         containers=containers,
         verdicts=tuple(verdicts),
         matrix=tuple(matrix),
-        kernels=_kernels(data, path) if with_kernels else None,
+        kernels=_kernels(found) if with_kernels else None,
+        warnings=_against_its_tags(found, library),
     )
 
 
@@ -53,33 +59,64 @@ def _images(library: Library, relocatable: bool) -> tuple[Image, ...]:
     )
 
 
-def _on_gpu(gpu: Gpu, verdict: Verdict, missing_kernels: tuple[str, ...] = ()) -> GpuVerdict:
-    return GpuVerdict(
-        gpu=str(gpu),
-        runs=verdict.runs,
-        reason=verdict.reason,
-        remedy=verdict.remedy,
-        needs_cuda=verdict.needs_cuda,
-        missing_kernels=missing_kernels,
-    )
+def _verdict(found: Found, library: Library, gpu: Gpu, driver: Driver | None) -> Verdict:
+    return _host_verdict(found, library, gpu) or judge(library.containers, gpu, driver)
+
+
+def _host_verdict(found: Found, library: Library, gpu: Gpu) -> Verdict | None:
+    """The `no` that holds whatever the GPU code is."""
+    if is_library_name(found.path) and not library.is_library:
+        return Verdict("no", "it is not a library that dlopen takes", "link it with -shared")
+    if found.platforms:
+        from kbuild.bundle.wheel_tags import MATCH_THE_TAG, wrong_platform  # only a wheel needs it
+
+        if reason := wrong_platform(found.platforms, library.machine):
+            return Verdict("no", reason, MATCH_THE_TAG)
+    return wrong_processor(library.machine, gpu)
+
+
+def _on_gpu(gpu: Gpu, verdict: Verdict) -> GpuVerdict:
+    return GpuVerdict(gpu=str(gpu), **asdict(verdict))
+
+
+def _in_detail(found: Found, library: Library, gpu: Gpu, driver: Driver | None) -> GpuVerdict:
+    verdict = _on_gpu(gpu, _verdict(found, library, gpu, driver))
+    if verdict.runs == "no":
+        return verdict
+    if verdict.runs == "partly":
+        verdict = replace(verdict, missing_kernels=_missing_kernels(found, library, gpu, driver))
+    taken = images_taken(library.each_container, gpu, driver)
+    images = [taken.get(container) for container in library.each_container]
+    return replace(verdict, stub_kernels=stub_kernels(found.data, found.path, images, found.stored))
 
 
 def _missing_kernels(
-    data: Buffer, path: str, library: Library, gpu: Gpu, driver: Driver | None
+    found: Found, library: Library, gpu: Gpu, driver: Driver | None
 ) -> tuple[str, ...]:
     from kbuild.binary.demangle import demangle
 
     stranded = set(stranded_containers(library.each_container, gpu, driver))
     indices = {index for index, one in enumerate(library.each_container) if one in stranded}
-    return tuple(sorted(demangle(kernel_names(data, path, indices)).values()))
+    names = kernel_names(found.data, found.path, indices, found.stored)
+    return tuple(sorted(demangle(names).values()))
 
 
-def _kernels(data: Buffer, path: str) -> tuple[Kernel, ...]:
+def _against_its_tags(found: Found, library: Library) -> tuple[str, ...]:
+    if not found.platforms:
+        return ()
+    from kbuild.bundle.wheel_tags import broken_promises, wrong_platform
+
+    if reason := wrong_platform(found.platforms, library.machine):
+        return (reason,)
+    return tuple(broken_promises(found.platforms, library.machine, library.symbol_versions))
+
+
+def _kernels(found: Found) -> tuple[Kernel, ...]:
     from kbuild.binary.demangle import demangle
 
     # A template kernel may stand in several containers; the inner dict keeps one of equal rows.
-    found: dict[str, dict[KernelImage, None]] = {}
-    for image, mangled, resources in iter_kernels(data, path):
+    by_name: dict[str, dict[KernelImage, None]] = {}
+    for image, mangled, resources in iter_kernels(found.data, found.path, found.stored):
         row = KernelImage(
             kind=image.kind,
             arch=image.arch,
@@ -88,7 +125,7 @@ def _kernels(data: Buffer, path: str) -> tuple[Kernel, ...]:
             shared=resources.shared,
             parameters=resources.parameters,
         )
-        found.setdefault(mangled, {})[row] = None
-    names = demangle(found)
-    kernels = (Kernel(names[mangled], mangled, tuple(rows)) for mangled, rows in found.items())
+        by_name.setdefault(mangled, {})[row] = None
+    names = demangle(by_name)
+    kernels = (Kernel(names[mangled], mangled, tuple(rows)) for mangled, rows in by_name.items())
     return tuple(sorted(kernels, key=lambda kernel: kernel.name))

@@ -4,8 +4,8 @@ from typing import Any
 
 import msgspec
 
-from kbuild.errors import UnsupportedTarget
-from kbuild.targets.gpu_code import Container, Image
+from kbuild.errors import KbuildError, UnsupportedTarget
+from kbuild.targets.gpu_code import Container, Image, Stub
 from kbuild.targets.verdict import BEST_FIRST, Runs
 
 
@@ -16,6 +16,7 @@ class GpuVerdict(msgspec.Struct, frozen=True, kw_only=True):
     remedy: str
     needs_cuda: str | None  # the oldest driver, by its CUDA version
     missing_kernels: tuple[str, ...] = ()  # with `partly`, on a GPU that was asked about
+    stub_kernels: dict[str, Stub] = {}  # those that do no work there, on such a GPU too
 
 
 class KernelImage(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,6 +52,7 @@ class LibraryReport(msgspec.Struct, frozen=True, kw_only=True):
     verdicts: tuple[GpuVerdict, ...]  # on the GPUs asked about
     matrix: tuple[GpuVerdict, ...]  # on common GPUs, when none was asked about
     kernels: tuple[Kernel, ...] | None  # when asked for
+    warnings: tuple[str, ...] = ()  # where its wheel's tags promise too much
 
     @property
     def has_kernels(self) -> bool:
@@ -67,7 +69,7 @@ class LibraryReport(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Skipped(msgspec.Struct, frozen=True):
-    """A file that may hold GPU code, but is not one that the driver gets from a library."""
+    """A file that may hold GPU code, and was not read."""
 
     path: str
     reason: str
@@ -78,23 +80,32 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
     driver: str | None
     libraries: tuple[LibraryReport, ...]
     skipped: tuple[Skipped, ...]
+    failures: tuple[KbuildError, ...] = ()  # for those of `skipped` that ought to have been read
 
     @property
-    def errors(self) -> list[UnsupportedTarget]:
-        """One for each library and GPU whose answer is `partly` or `no`."""
-        return [
+    def errors(self) -> list[KbuildError]:
+        """The failures, then one for each library and GPU whose answer is `partly` or `no`."""
+        refusals = [
             UnsupportedTarget(library.path, verdict.gpu, verdict.reason, verdict.remedy)
             for library in self.libraries
             for verdict in library.verdicts
             if verdict.runs in ("partly", "no")
         ]
+        return [*self.failures, *refusals]
 
     def to_dict(self) -> dict[str, Any]:
-        facts: dict[str, Any] = msgspec.to_builtins(self)
+        facts: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, failures=()))
+        del facts["failures"]  # they are among the errors
         if self.gpus:
             for library, its_facts in zip(self.libraries, facts["libraries"], strict=True):
                 worst = library.worst
                 its_facts["runs"] = library.runs
-                its_facts["reason"] = worst.reason if worst else "no CUDA kernels were found in it"
+                its_facts["reason"] = worst.reason if worst else _no_verdict(library)
                 its_facts["remedy"] = worst.remedy if worst else ""
         return facts
+
+
+def _no_verdict(library: LibraryReport) -> str:
+    if library.opaque_images:
+        return "none of its GPU code can be read as SASS or PTX"
+    return "no CUDA kernels were found in it"

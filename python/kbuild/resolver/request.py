@@ -20,6 +20,7 @@ class Request(Struct, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...] = ()
     driver: Driver | None = None
     allow_jit: bool = True
+    platforms: tuple[str, ...] = ()  # the tags of the wheel that carries it
 
 
 def parse_release(text: str) -> tuple[str, str]:

@@ -18,7 +18,7 @@ from kbuild.bundle.statement import Statement, decode_statement
 from kbuild.errors import KbuildError
 from kbuild.resolver.coverage import check_coverage, requirements, surplus_units
 from kbuild.resolver.request import Request, check_pins
-from kbuild.resolver.targets import check_targets
+from kbuild.resolver.targets import target_refusals, target_warnings
 from kbuild.resolver.verified import _SEAL, Identity, VerifiedBundle, VerifiedUnit
 
 # Each unit's first failure, in the order in which they were found.
@@ -87,13 +87,18 @@ def _meet(
             covered.append(by_name[required.unit])
     for name, surplus in surplus_units(request, manifests):
         failures.setdefault(name, surplus)
+    refusals: list[KbuildError] = []
+    warnings: list[str] = []
     for unit in covered:
         with _noting_failure(failures, unit.name):
-            check_targets(unit, request)
+            refusals += target_refusals(unit, request)
+            if not failures and not refusals:
+                warnings += target_warnings(unit, request)
 
-    if failures:
-        return Resolution(identity, tuple(failures.values()))
-    return Resolution(identity, verified=VerifiedBundle(identity, covered, seal=_SEAL))
+    if failures or refusals:
+        return Resolution(identity, (*failures.values(), *refusals))
+    verified = VerifiedBundle(identity, covered, warnings, seal=_SEAL)
+    return Resolution(identity, verified=verified)
 
 
 @contextmanager

@@ -27,15 +27,21 @@ class Identity(Struct, frozen=True):
 class VerifiedBundle:
     """The required units of a bundle, in order, with the bytes that were hashed."""
 
-    __slots__ = ("__weakref__", "_identity", "_units")
+    __slots__ = ("__weakref__", "_identity", "_units", "_warnings")
 
     def __init__(
-        self, identity: Identity, units: Iterable[VerifiedUnit] = (), *, seal: object = None
+        self,
+        identity: Identity,
+        units: Iterable[VerifiedUnit] = (),
+        warnings: Iterable[str] = (),
+        *,
+        seal: object = None,
     ) -> None:
         if seal is not _SEAL:
             raise TypeError("only kbuild.verify makes a VerifiedBundle")
         self._identity = identity
         self._units = {unit.name: unit for unit in units}
+        self._warnings = tuple(warnings)
 
     @property
     def name(self) -> str:
@@ -53,6 +59,11 @@ class VerifiedBundle:
     def inputs_digest(self) -> str | None:
         """None for a wheel that carries no bundle."""
         return self._identity.product.inputs_digest
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What speaks against it, though it passed. Most are about a GPU that was named."""
+        return self._warnings
 
     def __contains__(self, unit: object) -> bool:
         return unit in self._units

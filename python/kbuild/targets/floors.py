@@ -29,10 +29,19 @@ def floors(symbol_versions: Iterable[str]) -> dict[str, str]:
 
 def unmet_floors(symbol_versions: Iterable[str], provided: Mapping[str, str]) -> list[str]:
     """One sentence for each floor above what the host provides. An unknown family passes."""
+    needed = floors(symbol_versions)
     return [
-        f"it needs {family}_{floor}, "
+        f"it needs {family}_{needed[family]}, "
         f"and this {_PROVIDERS[family]} goes up to {family}_{provided[family]}"
-        for family, floor in floors(symbol_versions).items()
+        for family in floors_above(needed, provided)
+    ]
+
+
+def floors_above(needed: Mapping[str, str], provided: Mapping[str, str]) -> list[str]:
+    """The families of which more is needed than provided."""
+    return [
+        family
+        for family, floor in needed.items()
         if family in provided and _numbers(floor) > _numbers(provided[family])
     ]
 

@@ -6,11 +6,15 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from kbuild.targets.arch import Arch
+
 ArchName = Annotated[str, msgspec.Meta(pattern=r"\Asm_[0-9]{1,10}[af]?\Z")]
 VersionText = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{1,10}\.[0-9]{1,10}\Z")]
 Compression = Literal["none", "lz4", "zstd"]
 # `nvcc -rdc` leaves a relocatable container for each source file, and one linked from them all.
-Linkage = Literal["whole", "linked", "relocatable"]
+# Embedded code lies in ordinary data, and the library hands it to the driver itself.
+Linkage = Literal["whole", "linked", "relocatable", "embedded"]
+Stub = Literal["empty", "trap"]  # what is left of a kernel's body, as `#if __CUDA_ARCH__` leaves it
 
 
 class Image(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -39,3 +43,9 @@ def merge_alike(containers: Iterable[Container]) -> tuple[Container, ...]:
     """Fold equal containers into one with a count, in the order in which they first appear."""
     counts = Counter(containers)
     return tuple(msgspec.structs.replace(one, count=one.count * n) for one, n in counts.items())
+
+
+def distinct_images(containers: Iterable[Container]) -> tuple[Image, ...]:
+    """SASS before PTX, and by architecture."""
+    images = dict.fromkeys(image for each in containers for image in each.images)
+    return tuple(sorted(images, key=lambda one: (one.kind == "ptx", Arch.from_name(one.arch))))

@@ -8,7 +8,7 @@ import msgspec
 from kbuild.errors import InvalidTarget
 from kbuild.targets.arch import Arch
 from kbuild.targets.releases import cuda_of_branch, dotted
-from kbuild.targets.table import CAPABILITIES, COMMON_GPUS, RELEASES, Version
+from kbuild.targets.table import ARM_ONLY_GPUS, CAPABILITIES, COMMON_GPUS, RELEASES, Version
 
 _CAPABILITY = r"(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])[af]?"
 _DRIVER = r"(?:cuda ?|r|v)?([0-9]{1,4})(?:\.([0-9]{1,4}))?(?:\.[0-9]{1,4})?"
@@ -20,6 +20,12 @@ class Gpu(msgspec.Struct, frozen=True):
     arch: Arch
     name: str = ""
     index: int | None = None  # its place among a machine's GPUs
+
+    @property
+    def machine(self) -> str | None:
+        """The processor that it always comes with, if there is one."""
+        known = CAPABILITIES.get(self.arch.number)
+        return "aarch64" if (known and known.tegra) or self.name in ARM_ONLY_GPUS else None
 
     def __str__(self) -> str:
         label = f"{self.name} ({self.arch})" if self.name else str(self.arch)

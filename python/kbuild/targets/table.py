@@ -114,6 +114,10 @@ CAPABILITIES = {
     121: Capability((12, 9), suffixes="af", family=120, gpus="GB10, DGX Spark"),
 }
 
+CUDA_MACHINES = ("x86_64", "aarch64", "ppc64le")
+# These share a package with an Arm processor, as every Tegra does.
+ARM_ONLY_GPUS = ("GH200", "GB200", "GB300", "GB10", "DGX Spark")
+
 GENERATIONS = {
     "Kepler": "3.5+PTX",
     "Kepler+Tesla": "3.7",

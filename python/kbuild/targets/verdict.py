@@ -9,7 +9,7 @@ from kbuild.targets.arch import Arch
 from kbuild.targets.gpu_code import Container, Image
 from kbuild.targets.gpus import Driver, Gpu
 from kbuild.targets.releases import describe_driver, dotted, first_cuda_for_ptx, undotted
-from kbuild.targets.table import CAPABILITIES, RELEASES, ZSTD_CUDA, Version
+from kbuild.targets.table import CAPABILITIES, CUDA_MACHINES, RELEASES, ZSTD_CUDA, Version
 
 Runs = Literal["yes", "jit", "partly", "no"]
 BEST_FIRST: tuple[Runs, ...] = ("yes", "jit", "partly", "no")
@@ -38,6 +38,17 @@ class _Route(NamedTuple):
 
     jit: bool
     need: Need
+    image: Image | None = None  # None where the driver links the code anew
+
+
+def wrong_processor(machine: str, gpu: Gpu) -> Verdict | None:
+    """The `no` for host code that cannot run beside this GPU, whatever GPU code it has."""
+    machines = (gpu.machine,) if gpu.machine else CUDA_MACHINES
+    if machine in machines:
+        return None
+    wanted = " or ".join(machines)
+    reason = f"it was built for {machine}, and this GPU comes only with {wanted}"
+    return Verdict("no", reason, f"use a build for {wanted}")
 
 
 def judge(containers: Sequence[Container], gpu: Gpu, driver: Driver | None = None) -> Verdict:
@@ -75,6 +86,22 @@ def stranded_containers(
     return [one for one, offered in routes.items() if _usable(offered, driver) is None]
 
 
+def images_taken(
+    containers: Sequence[Container], gpu: Gpu, driver: Driver | None
+) -> dict[Container, Image]:
+    """The image that each container's kernels come from: SASS before PTX, and the newest."""
+
+    def best(container: Container) -> Image | None:
+        routes = (one for one in _routes(container, gpu.arch) if _usable([one], driver))
+        images = (route.image for route in routes if route.image)
+        return max(images, key=lambda i: (i.kind == "sass", Arch.from_name(i.arch)), default=None)
+
+    taken = {container: best(container) for container in _judged(containers)}
+    if any(one.linkage == "linked" and image is None for one, image in taken.items()):
+        taken |= {one: best(one) for one in containers if one.linkage == "relocatable"}
+    return {container: image for container, image in taken.items() if image}
+
+
 def driver_floor(containers: Sequence[Container]) -> Need | None:
     """What the code asks of the driver on whichever GPU: each container's least demanding image."""
     needs = (min(_need(image, one) for image in one.images) for one in _judged(containers))
@@ -108,7 +135,7 @@ def _routes(container: Container, gpu: Arch) -> list[_Route]:
         if arch.ptx_runs_on(gpu) if jit else arch.sass_runs_on(gpu):
             # Of two equal needs, the library's own says more than the GPU's.
             need = max(_need(image, container), gpu_need, key=lambda need: need.cuda)
-            routes.append(_Route(jit, need))
+            routes.append(_Route(jit, need, image))
     return routes
 
 
@@ -117,7 +144,7 @@ def _relink_routes(containers: Sequence[Container], gpu: Arch) -> list[_Route]:
     inputs = [_routes(one, gpu) for one in containers if one.linkage == "relocatable"]
     if not inputs or not all(inputs):
         return []
-    return [_Route(True, max(min(routes).need for routes in inputs))]
+    return [_Route(True, max(min(routes, key=_sass_first).need for routes in inputs))]
 
 
 def _need(image: Image, container: Container) -> Need:
@@ -135,7 +162,12 @@ def _need(image: Image, container: Container) -> Need:
 
 
 def _usable(routes: Iterable[_Route], driver: Driver | None) -> _Route | None:
-    return min((r for r in routes if driver is None or r.need.cuda <= driver.cuda), default=None)
+    allowed = (route for route in routes if driver is None or route.need.cuda <= driver.cuda)
+    return min(allowed, key=_sass_first, default=None)
+
+
+def _sass_first(route: _Route) -> tuple[bool, Need]:
+    return route.jit, route.need
 
 
 def _explain(
@@ -144,11 +176,13 @@ def _explain(
     reasons, remedies = [], []
     if lacking := [container for container, routes in stranded.items() if not routes]:
         images = {image for container in lacking for image in container.images}
-        reasons.append(f"no image runs on {gpu}: there is only {_listed(images)}")
+        embedded = all(container.linkage == "embedded" for container in lacking)
+        which = "embedded image" if embedded else "image"
+        reasons.append(f"no {which} runs on {gpu}: there is only {_listed(images)}")
         remedies.append(_rebuild(gpu))
     easiest = [min(routes, key=_oldest_driver_first) for routes in stranded.values() if routes]
     if easiest and driver:
-        jit, need = max(easiest, key=lambda route: route.need)
+        jit, need, _ = max(easiest, key=lambda route: route.need)
         why_ptx = f"with no SASS to use on {gpu}, " if jit else ""
         reasons.append(why_ptx + too_old(need, driver))
         remedies.append(f"upgrade the driver to {describe_driver(need.cuda)} or later")
