@@ -104,11 +104,11 @@ def test_a_host_below_a_floor_is_named(verify, tmp_path, floor, enough, too_old)
 @pytest.mark.parametrize(
     ("host", "says"),
     [
-        (Host(MACHINE, (parse_gpu("A100"), parse_gpu("T4")), parse_driver("13.0")), "T4"),
+        (Host(MACHINE, (parse_gpu("T4"), parse_gpu("V100")), parse_driver("13.0")), "T4"),
         (Host(MACHINE, (parse_gpu("A100"),), parse_driver("570.26")), "CUDA 12.8"),
         (Host("s390x"), "s390x"),
     ],
-    ids=["a second GPU", "the driver", "the processor"],
+    ids=["every GPU", "the driver", "the processor"],
 )
 def test_load_refuses_this_machine_before_it_links(bundle, key, tripwire, monkeypatch, host, says):
     verified = kbuild.verify(bundle, trust=key.public)
