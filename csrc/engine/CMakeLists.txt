@@ -1,27 +1,45 @@
 # The project that compiles and links units. The builder copies it into a fresh work folder, beside
-# the staged jobs and a jobs.cmake that calls the two functions below. Every argument of theirs is
-# a plain name; the builder passes all flags, so that its digests cover them.
+# a jobs.cmake that calls the two functions below. Every argument of theirs is a plain name; the
+# builder passes all flags, so that its digests cover them.
 cmake_minimum_required(VERSION 3.25)
+
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+# CMake links a program to identify nvcc, from CMakeFiles/<version>/CompilerIdCUDA, and nvcc looks
+# in a lib64/ that wheels lack.
+set(CMAKE_CUDA_FLAGS -L../../../toolkit/lib)
+# No trial build: the real one follows, and reports a broken compiler as well.
+set(CMAKE_CXX_COMPILER_FORCED ON)
+set(CMAKE_CUDA_COMPILER_FORCED ON)
 project(kbuild_units LANGUAGES ${KBUILD_LANGUAGES})
 
+set(CMAKE_CUDA_FLAGS "")
 set(CMAKE_SKIP_RPATH ON)
+set(CMAKE_SUPPRESS_REGENERATION ON)
 # With no default known, CMake adds no -std of its own.
 set(CMAKE_CXX_STANDARD_DEFAULT "")
 set(CMAKE_CUDA_STANDARD_DEFAULT "")
+# The builder asks the tools what they read, and decides what runs.
+set(CMAKE_DEPFILE_FLAGS_CXX "")
+set(CMAKE_DEPFILE_FLAGS_CUDA "")
+set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
 
-function(kbuild_object target language source flags)
+function(kbuild_object target language source flags launched)
   add_library(${target} OBJECT ${source})
   set_source_files_properties(${source} PROPERTIES LANGUAGE ${language} COMPILE_FLAGS "${flags}")
+  if(launched)
+    set_target_properties(${target} PROPERTIES ${language}_COMPILER_LAUNCHER "${KBUILD_LAUNCHER}")
+  endif()
 endfunction()
 
-# The objects are files from the cache, or the outputs of kbuild_object.
-function(kbuild_unit target unit)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "OBJECTS;FLAGS;LIBRARIES")
-  add_library(${target} SHARED ${arg_OBJECTS})
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${unit} LINKER_LANGUAGE CXX)
-  target_link_options(${target} PRIVATE ${arg_FLAGS})
-  list(TRANSFORM arg_LIBRARIES PREPEND "${CMAKE_SOURCE_DIR}/")
-  target_link_libraries(${target} PRIVATE ${arg_LIBRARIES})
+# The builder puts the objects in place, whether they are new or from the cache.
+function(kbuild_unit target unit objects flags libraries)
+  list(TRANSFORM objects PREPEND "${CMAKE_SOURCE_DIR}/")
+  set_source_files_properties(${objects} PROPERTIES GENERATED ON EXTERNAL_OBJECT ON)
+  add_library(${target} SHARED ${objects})
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${unit} LINKER_LANGUAGE CXX LINK_FLAGS "${flags}")
+  target_link_libraries(${target} PRIVATE ${libraries})
 endfunction()
 
 include(jobs.cmake)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Context, cost_of, vendored_sources
-from kbuild.builder.flags import cuda_flags
+from kbuild.builder.compile.flags import cuda_flags
 from kbuild.builder.process import ALLOCATOR_TUNING
 from kbuild.builder.toolchain import Toolchain
 from kbuild.targets.arch_list import parse_arch_list

@@ -8,7 +8,7 @@ from typing import Unpack
 from kbuild.api.plan import Choice, plan_for
 from kbuild.builder import settings
 from kbuild.builder.cache import Cache
-from kbuild.builder.compiling import Compiler
+from kbuild.builder.compile.compiling import Compiler
 from kbuild.builder.engine import build_plan
 from kbuild.builder.plan import Plan
 from kbuild.builder.progress import Progress

@@ -26,7 +26,6 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 class Entry(msgspec.Struct, frozen=True):
     files: dict[str, bytes]
-    system_headers: dict[str, str] = {}  # what the compiler read from outside, with each sha256
 
 
 class Usage(msgspec.Struct, frozen=True):

@@ -1,31 +1,71 @@
 """What goes into a bundle beside the libraries: headers, licences, and the list of materials."""
 
+import hashlib
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
+from kbuild.builder.progress import Progress
+from kbuild.builder.sources.includes import Scanned, reached_from
 from kbuild.builder.tree import ENGINE_INCLUDE_DIRS, SourcePath, SourceTree, pinned_path
 from kbuild.bundle.contents import Material
-from kbuild.errors import InvalidRecipe
+from kbuild.errors import BuildFailed, InvalidRecipe
 from kbuild.recipe.model import Pin, Recipe, Unit
 
 _DESCRIPTOR_HEADER = "kbuild/descriptor.h"
 
 
-def accompanying_files(
-    recipe: Recipe, units: Sequence[str], pins: Mapping[str, Pin], tree: SourceTree
-) -> dict[str, bytes]:
-    placed = [(f"include/{_DESCRIPTOR_HEADER}", ENGINE_INCLUDE_DIRS[1] / _DESCRIPTOR_HEADER)]
-    for name in units:
-        placed += _headers(recipe.units[name], tree)
-    for file in map(tree.locate, recipe.bundle.licenses):
-        placed.append((f"licenses/{posixpath.basename(file.path)}", file))
-    for name, pin in pins.items():
-        placed += [(f"licenses/{name}/{p}", pinned_path(f"@{name}/{p}")) for p in pin.license_files]
+class Placed(NamedTuple):
+    place: str  # in the bundle
+    file: SourcePath
+    text: bytes
 
-    files: dict[str, bytes] = {}
-    for place, file in placed:
+
+def licences(recipe: Recipe, pins: Mapping[str, Pin], tree: SourceTree) -> list[Placed]:
+    own = map(tree.locate, recipe.bundle.licenses)
+    files = [(f"licenses/{posixpath.basename(file.path)}", file) for file in own]
+    for name, pin in pins.items():
+        files += [(f"licenses/{name}/{p}", pinned_path(f"@{name}/{p}")) for p in pin.license_files]
+    placed = []
+    for place, file in files:
         if (text := tree.read(file)) is None:
             raise InvalidRecipe(str(recipe.path), "licenses", f"there is no file {file}")
+        placed.append(Placed(place, file, text))
+    return placed
+
+
+def headers(
+    unit: Unit, compiled: Mapping[SourcePath, str], tree: SourceTree, progress: Progress
+) -> list[Placed]:
+    """The public headers and all that they include, each under the name that it is included by.
+
+    `compiled` has the sha256 of each file that the compiler read through the public headers.
+    """
+    search = [*map(tree.folder, unit.include_dirs), *ENGINE_INCLUDE_DIRS]
+    public = [file for pattern in unit.headers for file in tree.matches(pattern)]
+    folders = [*search, *(header.parent for header in public)]
+    public.append(ENGINE_INCLUDE_DIRS[1] / _DESCRIPTOR_HEADER)
+    reached = reached_from(public, search, tree)
+    if any(each.computed for each in reached.values()):
+        computed = [file for file in compiled if file not in reached]
+        reached = reached_from([*public, *computed], search, tree)
+        public += computed
+
+    for file in reached.keys() & compiled.keys():
+        if hashlib.sha256(reached[file].text).hexdigest() != compiled[file]:
+            raise BuildFailed(f"{file} changed during the build; build again")
+    places = _places(public, reached, folders)
+    for file in sorted(reached.keys() - {file for _, file in places}):
+        progress.notice(
+            f"warning: {file} is not shipped, since it lies above the public headers that "
+            "include it; add its folder to include_dirs"
+        )
+    return [Placed(f"include/{name}", file, reached[file].text) for name, file in places]
+
+
+def accompanying_files(recipe: Recipe, placed: Iterable[Placed]) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    for place, file, text in placed:
         if files.setdefault(place, text) != text:
             reason = f"{file} and another file would both be {place} in the bundle"
             raise InvalidRecipe(str(recipe.path), place.partition("/")[0], reason)
@@ -45,19 +85,29 @@ def materials(pins: Mapping[str, Pin]) -> list[Material]:
     ]
 
 
-def _headers(unit: Unit, tree: SourceTree) -> list[tuple[str, SourcePath]]:
-    """The public headers and all that they include, each under the name that it is included by."""
-    public = [file for pattern in unit.headers for file in tree.matches(pattern)]
-    search = [*map(tree.locate, unit.include_dirs), *ENGINE_INCLUDE_DIRS]
-    folders = [*search, *(header / ".." for header in public)]
+def _places(
+    public: Iterable[SourcePath], reached: Mapping[SourcePath, Scanned], folders: list[SourcePath]
+) -> list[tuple[str, SourcePath]]:
+    """Names under include/, by which the shipped files find each other as the originals do."""
 
-    def place(header: SourcePath) -> str:
-        above = next(each for each in folders if header.is_under(each))
-        return f"include/{posixpath.relpath(header.path, above.path)}"
+    def from_its_folder(file: SourcePath) -> list[tuple[str, SourcePath]]:
+        above = [each for each in folders if file.is_under(each)]
+        return [(posixpath.relpath(file.path, each.path), file) for each in above[:1]]
 
-    # Of two included files with one name, the compiler takes that of the earlier folder.
-    reached = tree.closure(public, search)
-    included = {
-        place(file): file for top in reversed(folders) for file in reached if file.is_under(top)
-    }
-    return [*((place(header), header) for header in public), *included.items()]
+    def included_by(name: str, file: SourcePath) -> Iterator[tuple[str, SourcePath]]:
+        for each in reached[file].includes:
+            start = posixpath.dirname(name) if each.beside else ""
+            inner = posixpath.normpath(posixpath.join(start, each.name))
+            if inner.startswith("../"):
+                yield from from_its_folder(each.file)
+            elif inner != name:  # else it is an #include_next, and the first of the name is kept
+                yield inner, each.file
+
+    places = list(dict.fromkeys(pair for file in public for pair in from_its_folder(file)))
+    # A folder that is linked into itself would give a file ever longer names.
+    followed: set[SourcePath] = set()
+    for name, file in places:
+        if file not in followed:
+            followed.add(file)
+            places += [pair for pair in included_by(name, file) if pair not in places]
+    return places

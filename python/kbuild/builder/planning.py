@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
+from kbuild.builder.compile.flags import LANGUAGES
 from kbuild.builder.digest import digest_of
-from kbuild.builder.flags import LANGUAGES
 from kbuild.builder.plan import Plan, PlannedUnit, WorkItem
 from kbuild.builder.selection import Selection
+from kbuild.builder.sources.includes import reached_from, without_comments
 from kbuild.builder.tree import RELATIVE, SourcePath, SourceTree
 from kbuild.errors import InvalidRecipe
 from kbuild.recipe.architectures import within_limits
 from kbuild.recipe.model import KernelCounts, Recipe, Unit, Variant
 from kbuild.targets.arch import Target
 
-_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _KERNEL = re.compile(rb"\b__global__\b[^;{]*?\b(?!__)(\w+)\s*\([^;{]*\{")
 
 
@@ -97,7 +97,7 @@ def _work_items(
 
 
 def _written_kernels(source: bytes | None) -> list[str]:
-    return [name.decode() for name in _KERNEL.findall(_COMMENT.sub(b" ", source or b""))]
+    return [name.decode() for name in _KERNEL.findall(without_comments(source or b""))]
 
 
 def _as_written(recipe: Recipe, file: SourcePath) -> str:
@@ -109,5 +109,6 @@ def _as_written(recipe: Recipe, file: SourcePath) -> str:
 
 def _local_sources(unit: Unit, planned: PlannedUnit, tree: SourceTree) -> list[bytes]:
     files = [tree.locate(item.source) for item in planned.work_items]
-    files += map(tree.locate, unit.headers)
-    return sorted(tree.closure(files, [tree.locate(each) for each in unit.include_dirs]).values())
+    files += (file for pattern in unit.headers for file in tree.matches(pattern))
+    reached = reached_from(files, [tree.folder(each) for each in unit.include_dirs], tree)
+    return sorted(each.text for each in reached.values())

@@ -14,6 +14,7 @@ _HIDDEN_INPUTS = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
     *("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAFLAGS", "CUDAARCHS", "CUDAHOSTCXX"),
     *("NVCC_", "CMAKE_", "NINJA_", "MAKEFLAGS", "CLICOLOR_FORCE"),
+    *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"),
     *("INCLUDES", "SYSTEM_INCLUDES", "LIBRARIES", "PTXAS_FLAGS", "CUDAFE_FLAGS"),
 )
 # KBUILD_SIGNING_KEY may hold a key, and a launcher may log or send on its environment.
@@ -26,12 +27,25 @@ ALLOCATOR_TUNING = {
     ":glibc.malloc.tcache_count=2048"
 }
 
+# Runs a command beside a watcher, which ends both when its input closes. The kernel closes it
+# however this process ends, and in their own session a signal to our group takes neither first.
+_TIED_TO_STDIN = """
+exec 3<&0 </dev/null
+(read -r _ <&3; kill -TERM 0) >/dev/null 2>&1 &
+exec "$@" 3<&-
+"""
 
-def output_of(command: Sequence[str | Path], folder: Path | None = None) -> str:
+# In these modes a launcher does not preprocess, and so misses a header that has appeared.
+_NO_GUESSING = {"SCCACHE_DIRECT": "false", "CCACHE_NODIRECT": "1", "CCACHE_NODEPEND": "1"}
+
+
+def output_of(
+    command: Sequence[str | Path], folder: Path | None = None, settings: Mapping[str, str] = {}
+) -> str:
     finished = subprocess.run(
         command,
         cwd=folder,
-        env=_environment(),
+        env=_environment() | dict(settings),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -46,26 +60,28 @@ def output_of(command: Sequence[str | Path], folder: Path | None = None) -> str:
 
 @contextmanager
 def running(
-    command: Sequence[str | Path], folder: Path, log: Path, settings: Mapping[str, str]
+    command: Sequence[str | Path], folder: Path, settings: Mapping[str, str]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a command whose output goes to `log`; it is stopped if the block ends first."""
-    with log.open("wb") as output:
-        child = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=_environment() | dict(settings),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-        )
-    try:
-        yield child
-    finally:
-        child.terminate()
-        child.wait()
+    """Start a command whose output is a pipe. It ends with the block, or with this process."""
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _TIED_TO_STDIN, "sh", *command],
+        cwd=folder,
+        env=_environment() | dict(settings),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as child:
+        assert child.stdin
+        try:
+            yield child
+        finally:
+            child.stdin.close()
+            child.wait()
 
 
 def _environment() -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
     # SOURCE_DATE_EPOCH fixes __DATE__ and __TIME__.
-    return ALLOCATOR_TUNING | kept | {"LC_ALL": "C", "TZ": "UTC", "SOURCE_DATE_EPOCH": "0"}
+    fixed = {"LC_ALL": "C", "TZ": "UTC", "SOURCE_DATE_EPOCH": "0"}
+    return ALLOCATOR_TUNING | kept | fixed | _NO_GUESSING

@@ -63,8 +63,10 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    # A CI runner cancels with SIGTERM: stop the compilers and clean up, as for Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A CI runner cancels with SIGTERM, and a closed terminal sends SIGHUP: clean up, as for Ctrl-C.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
     # Most runs are short, and collecting cycles while importing and at exit is a fifth of them.
     gc.set_threshold(200_000)
     status = run(sys.argv[1:])

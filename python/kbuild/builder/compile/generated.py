@@ -6,6 +6,13 @@ from collections.abc import Mapping, Sequence
 from kbuild.bundle.note import UnitRecord, VariantRecord, descriptor_symbol, note_statement
 from kbuild.recipe.model import Variant
 
+# The inputs digest is known only after the link, so the descriptor is compiled with this in its
+# place. No edit of a source then compiles the descriptor again.
+PENDING_DIGEST = "the inputs digest, once the unit is linked".ljust(64, ".")
+
+# A file's time would enter the code; SOURCE_DATE_EPOCH fixes only __DATE__ and __TIME__.
+_FIXED_TIMESTAMP = '#undef __TIMESTAMP__\n#define __TIMESTAMP__ "Thu Jan  1 00:00:00 1970"\n'
+
 
 def macros_header(defines: Mapping[str, object], variant: Variant | None) -> bytes:
     macros = dict(defines)
@@ -15,7 +22,8 @@ def macros_header(defines: Mapping[str, object], variant: Variant | None) -> byt
     values = {
         name: int(value) if isinstance(value, bool) else value for name, value in macros.items()
     }
-    return "".join(f"#define {name} {value}\n" for name, value in values.items()).encode()
+    lines = (f"#define {name} {value}\n" for name, value in values.items())
+    return "".join([_FIXED_TIMESTAMP, *lines]).encode()
 
 
 def main_source(source: str, variant: Variant | None) -> bytes:
@@ -42,6 +50,10 @@ def descriptor_source(record: UnitRecord, headers: Sequence[str], exports: Seque
             "}",
         ]
     )
+
+
+def with_inputs_digest(library: bytes, digest: str) -> bytes:
+    return library.replace(PENDING_DIGEST.encode(), digest.encode())
 
 
 def version_script(unit: str, exports: Sequence[str]) -> bytes:

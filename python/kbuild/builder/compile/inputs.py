@@ -1,0 +1,198 @@
+"""All that a job's result depends on, given the files that its compiler listed as read.
+
+That is their content, and also which files exist where the compiler may have looked in vain.
+"""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from kbuild.builder.compile.identity import Identity
+from kbuild.builder.digest import file_digest
+from kbuild.builder.sources.includes import without_comments
+
+# Also matches a library's own macro for it, such as _CCCL_HAS_INCLUDE.
+_QUESTION = re.compile(rb'(?i)has_include(?:_next)?(?:__)?\b(?:\s*\(\s*[<"]([^>"\n\0]+))?')
+# Mentions that ask nothing: is the operator there, and the definition of such a macro.
+_NO_QUESTION = re.compile(
+    rb"(?im)\b(?:defined|ifdef|ifndef|undef)[\s(]+\w*has_include\w*"
+    rb"|#\s*define\s+\w*has_include(?:_next)?\((\w+)\)\s*(?:0|\(?__has_include\w*\(\1\)\)?)\s*$"
+)
+_SECOND = 10**9
+
+
+class Inputs(NamedTuple):
+    programs: tuple[str, ...]  # their sha256
+    read: dict[str, str]  # each file's sha256, in the order of reading; empty for one that is gone
+    # Files that it did not read, but whose coming or going could change what it reads.
+    nearby: dict[str, str]
+    preprocessed: str | None  # only where __has_include is asked about a macro
+
+
+class _Content(NamedTuple):
+    digest: str
+    asked: tuple[str, ...] = ()  # of __has_include; an empty name is one that a macro gives
+    embeds: bool = False  # the assembler may read further files
+
+
+class _Stamp(NamedTuple):
+    """Any write changes it, since nobody can set a file's ctime."""
+
+    file: tuple[int, int]
+    mode: int
+    size: int
+    changed: int
+
+
+class Snapshot:
+    """The files as they are when first asked about. Names start from the work folder."""
+
+    def __init__(self, folder: Path, earlier: "Snapshot | None" = None) -> None:
+        self._folder = str(folder)
+        self._stamps: dict[str, _Stamp | None] = {}
+        self._contents: dict[tuple[_Stamp, bool], _Content] = earlier._contents if earlier else {}
+        self._names_in = cache(self._list)
+
+    def inputs(
+        self, identity: Identity, read: Sequence[str], preprocess: Callable[[], str] | None
+    ) -> Inputs:
+        """`preprocess` is none for a link, whose files are no text."""
+        contents = {name: self._content(name, is_text=bool(preprocess)) for name in read}
+        asked = {name for content in contents.values() for name in content.asked}
+        folders = _folders(identity, read)
+        wanted = {each for name in read for each in _names_within(folders, name)} | (asked - {""})
+        digests = {name: content.digest for name, content in contents.items()}
+        # `#pragma once` makes gcc pass over a copy of a header, and leave it out of its list.
+        sizes = {stamp.size for name in read if (stamp := self._stamp(name))}
+        nearby = {
+            name: self._as_copy(name, digests.values()) if stamp.size in sizes else ""
+            for name, stamp in self._existing(folders, wanted)
+            if name not in digests
+        }
+        return Inputs(
+            programs=tuple(self.digest(name) for name in identity.programs),
+            read=digests,
+            nearby=dict(sorted(nearby.items())),
+            preprocessed=preprocess() if preprocess and "" in asked else None,
+        )
+
+    def digest(self, name: str) -> str:
+        return self._content(name, is_text=False).digest
+
+    def embeds(self, read: Iterable[str]) -> bool:
+        return any(self._content(name, is_text=True).embeds for name in read)
+
+    def watched(self, identity: Identity, inputs: Inputs) -> list[str]:
+        """All that must stay as it is while the job runs."""
+        names = [*identity.programs, *inputs.read, *inputs.nearby]
+        own = (name for name in inputs.read if name.startswith("jobs/"))
+        if inputs.preprocessed or any(self._content(name, True).asked for name in own):
+            # A file that was asked about may have gone, which only its folder shows.
+            names += filter(self._stamp, _folders(identity, inputs.read))
+        return names
+
+    def touched(self, names: Iterable[str], before: "Snapshot", start: int) -> list[str]:
+        """Those that may have changed between `before`, taken ahead of `start`, and this one."""
+
+        @cache
+        def was_relinked(path: PurePosixPath) -> bool:
+            with suppress(OSError):
+                link = os.lstat(self._path(str(path)))
+                if stat.S_ISLNK(link.st_mode) and _is_after(link.st_ctime_ns, start):
+                    return True
+            return path != path.parent and was_relinked(path.parent)
+
+        def is_touched(name: str) -> bool:
+            if not (now := self._stamp(name)):
+                return True
+            # Stamps are compared where they can be, since a file server's clock may differ.
+            if name in before._stamps:
+                return before._stamps[name] != now
+            return _is_after(now.changed, start) or was_relinked(PurePosixPath(name))
+
+        return list(filter(is_touched, names))
+
+    def _existing(self, folders: Iterable[str], names: set[str]) -> Iterator[tuple[str, _Stamp]]:
+        """Each name in each folder: more than the compiler tried, and never less."""
+        by_start: dict[str, list[str]] = {}
+        for name in names:
+            by_start.setdefault(name.partition("/")[0], []).append(name)
+        paths = by_start.pop("", [])  # absolute
+        for folder in folders:
+            for start in self._names_in(folder) & by_start.keys():
+                paths += (f"{folder}/{name}" for name in by_start[start])
+        for path in paths:
+            if (stamp := self._stamp(path)) and stat.S_ISREG(stamp.mode):
+                yield path, stamp
+
+    def _as_copy(self, name: str, read: Iterable[str]) -> str:
+        digest = self._content(name, is_text=False).digest
+        return digest if digest in read else ""
+
+    def _content(self, name: str, is_text: bool) -> _Content:
+        if not ((stamp := self._stamp(name)) and stat.S_ISREG(stamp.mode)):
+            return _Content("")
+        if known := self._contents.get((stamp, True)) or self._contents.get((stamp, is_text)):
+            return known
+        path = Path(self._path(name))
+        try:
+            content = _as_source(path.read_bytes()) if is_text else _Content(file_digest(path))
+        except OSError:
+            return _Content("")
+        if _stamp_of(str(path)) != stamp:
+            return _Content("")  # it is being written
+        return self._contents.setdefault((stamp, is_text), content)
+
+    def _stamp(self, name: str) -> _Stamp | None:
+        if name not in self._stamps:
+            self._stamps[name] = _stamp_of(self._path(name))
+        return self._stamps[name]
+
+    def _list(self, folder: str) -> set[str]:
+        try:
+            return {".", "..", *os.listdir(self._path(folder))}  # noqa: PTH208
+        except OSError:
+            return set()
+
+    def _path(self, name: str) -> str:
+        return name if name.startswith("/") else f"{self._folder}/{name}"
+
+
+def _folders(identity: Identity, read: Iterable[str]) -> set[str]:
+    return {*identity.folders, *(name.rpartition("/")[0] for name in read)}
+
+
+def _names_within(folders: set[str], path: str) -> Iterator[str]:
+    """The names by which an #include may have found this file."""
+    folder = path
+    while folder := folder.rpartition("/")[0]:
+        if folder in folders:
+            yield path[len(folder) :].lstrip("/")
+
+
+def _as_source(text: bytes) -> _Content:
+    lower, asked = text.lower(), []
+    if b"has_include" in lower:
+        asked = _QUESTION.findall(_NO_QUESTION.sub(b"", without_comments(text)))
+    embeds = b"incbin" in lower or b".include" in lower
+    return _Content(hashlib.sha256(text).hexdigest(), tuple(map(os.fsdecode, asked)), embeds)
+
+
+def _stamp_of(path: str) -> _Stamp | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116  # thousands a build
+    except OSError:
+        return None
+    file = (status.st_dev, status.st_ino)
+    return _Stamp(file, status.st_mode, status.st_size, status.st_ctime_ns)
+
+
+def _is_after(changed: int, start: int) -> bool:
+    # Some file systems round times down, to one second or two.
+    return changed + (0 if changed % _SECOND else 2 * _SECOND) > start
