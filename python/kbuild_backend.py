@@ -4,12 +4,10 @@ KBUILD_UNITS=none gives the tool alone, and KBUILD_BUNDLE takes a bundle that ex
 for the CUDA compiler. An editable install is always the tool alone.
 """
 
-import shutil
 import sys
 import tempfile
 import tomllib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from scikit_build_core import build as scikit_build
 from scikit_build_core.build import (
@@ -23,10 +21,6 @@ from scikit_build_core.build import (
 
 from kbuild.builder import settings
 from kbuild.errors import InvalidUsage, KbuildError
-from kbuild.locations import INSTALLED_BUNDLE
-
-if TYPE_CHECKING:
-    from kbuild.bundle.keys import PublicKey
 
 __all__ = [
     "build_editable",
@@ -61,41 +55,36 @@ def build_wheel(
     config_settings: Settings | None = None,
     metadata_directory: str | None = None,
 ) -> str:
+    from kbuild.api.wheel import finish_own_wheel
     from kbuild.bundle.trust import choose_signer
-    from kbuild.bundle.wheel_signing import sign_wheel
 
     try:
         signer, notice = choose_signer(None)
         if notice:
             print(notice, file=sys.stderr)  # noqa: T201
-        with tempfile.TemporaryDirectory() as payload:
-            _place_bundle(Path(payload) / INSTALLED_BUNDLE.name, signer.public)
-            options = {**(config_settings or {}), "cmake.define.KBUILD_PAYLOAD": payload}
-            name = scikit_build.build_wheel(wheel_directory, options, metadata_directory)
-        sign_wheel(Path(wheel_directory, name), signer, keep=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            bundle = _bundle(Path(scratch, "bundle"))
+            name = scikit_build.build_wheel(wheel_directory, config_settings, metadata_directory)
+            for notice in finish_own_wheel(Path(wheel_directory, name), bundle, signer):
+                print(notice, file=sys.stderr)  # noqa: T201
     except KbuildError as error:
         raise SystemExit(f"error: {error.kind}: {error}") from None
     return name
 
 
-def _place_bundle(out: Path, own_key: "PublicKey") -> None:
+def _bundle(out: Path) -> Path | None:
+    """The one that is given, or else one built in `out`; none for the tool alone."""
     from kbuild.api.build import build
-    from kbuild.bundle.trust import trusted_keys
     from kbuild.cli.progress import showing_progress
-    from kbuild.recipe.reader import built_in_requirements
-    from kbuild.resolver.request import Request
-    from kbuild.resolver.verify import verify_bundle
 
     if given := _given_bundle():
         if not given.is_dir():
             raise InvalidUsage(f"KBUILD_BUNDLE must name a bundle's folder, and {given} is none")
-        # The copy is what is verified, since the copy is what the wheel's key will vouch for.
-        shutil.copytree(given, out, symlinks=True)
-        trusted = [own_key, *trusted_keys(None, subject=given)]
-        verify_bundle(out, trusted, Request(built_in=built_in_requirements()))
-    elif not settings.wants_no_units():
-        with showing_progress() as progress:
-            build(out=out, progress=progress)
+        return given
+    if settings.wants_no_units():
+        return None
+    with showing_progress() as progress:
+        return build(out=out, progress=progress).path
 
 
 def _given_bundle() -> Path | None:

@@ -7,21 +7,23 @@ import pytest
 
 import kbuild
 from kbuild import locations
-from kbuild.bundle.files import in_folder, in_memory
+from kbuild.api.wheel import finish_own_wheel
+from kbuild.binary import limits
+from kbuild.bundle.files import in_memory
 from kbuild.bundle.wheel_files import Wheel, write_wheel
-from kbuild.bundle.wheel_signing import sign_wheel
+from tests.support.bundles import make_bundle
 
 TOOL = {"kbuild/__init__.py": b"", "kbuild/errors.py": b"", "kbuild-0.1.dist-info/WHEEL": b"Tag:"}
 
 
 @pytest.fixture
-def package_wheel(tmp_path):
-    def make(key, bundle=None):
-        held = in_folder(bundle) if bundle else in_memory({})
-        files = TOOL | {f"kbuild/_bundle/{name}": held.read(name) for name in held.sizes}
+def package_wheel(tmp_path, monkeypatch, key):
+    def make(signing, bundle=None):
         path = tmp_path / "kbuild-0.1-py3-none-any.whl"
-        write_wheel(path, Wheel("kbuild", "0.1", in_memory(files)), [])
-        sign_wheel(path, key.signer, keep=True)
+        write_wheel(path, Wheel("kbuild", "0.1", in_memory(TOOL)), [])
+        with monkeypatch.context() as building:
+            building.setenv("KBUILD_TRUST", str(key.public))
+            finish_own_wheel(path, bundle, signing.signer)
         return path
 
     return make
@@ -97,3 +99,11 @@ def test_bytecode_and_a_copy_without_dist_info_are_no_fault(install, package_whe
     assert kbuild.verify().name == "demo"
     shutil.rmtree(package.with_name("kbuild-0.1.dist-info"))
     assert kbuild.verify().name == "demo"
+
+
+def test_a_bundle_that_packs_like_a_bomb_gives_a_wheel_that_verifies(
+    package_wheel, key, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(limits, "EXPANSION_FREE_BYTES", 1 << 20)
+    bundle = make_bundle(tmp_path / "b", key, files={"include/blank.h": b" " * (2 << 20)})
+    assert "alpha" in kbuild.verify(package_wheel(key, bundle), trust=key.public)

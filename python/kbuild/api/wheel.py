@@ -10,7 +10,7 @@ from kbuild.bundle.places import lies_inside
 from kbuild.bundle.reader import SoundBundle, read_bundle_folder
 from kbuild.bundle.trust import KeyPaths, choose_signer, trusted_keys
 from kbuild.bundle.wheel_bundle import finding_cuda_wheels, with_bundle
-from kbuild.bundle.wheel_files import write_wheel
+from kbuild.bundle.wheel_files import open_wheel, write_wheel
 from kbuild.errors import InvalidUsage
 from kbuild.recipe.reader import built_in_requirements
 from kbuild.resolver.coverage import check_coverage, requirements
@@ -65,6 +65,23 @@ def wheel(
     write_wheel(out / file_name, with_bundle(plain, plain.name, packed, signers), signers)
     notices = [notice, *notices] if notice else notices
     return BuiltWheel(out / file_name, plain.name, signer.public if signer else None, notices)
+
+
+def finish_own_wheel(path: Path, bundle: Path | None, signer: SigningKey) -> list[str]:
+    """Put a bundle into kbuild's own wheel, and sign that in place. Returns notices.
+
+    The bundle is packed here, since another tool may pack it past the limits on wheels.
+    """
+    notices: list[str] = []
+    with open_wheel(path) as own:
+        if bundle:
+            trusted = [signer.public, *trusted_keys(None, subject=bundle)]
+            sound = read_bundle_folder(bundle, "the bundle", trusted)
+            _check_units(sound)
+            packed, notices = _as_packed(sound, signer, trusted)
+            own = with_bundle(own, own.name, packed, [signer])
+        write_wheel(path, own, [signer])
+    return notices
 
 
 def _as_packed(

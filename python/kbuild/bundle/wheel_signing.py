@@ -28,14 +28,12 @@ _PARTS_OF_A_NAME = 5  # name, version and three tags
 def sign_wheel(
     path: Path,
     *signers: SigningKey,
-    keep: bool = False,
     trusted: Sequence[PublicKey] | None = None,
 ) -> Product:
     """Sign in place, and return what was signed: the wheel's bundle, or else the wheel.
 
-    With `keep`, the bundle's earlier signatures stay. With `trusted`, the wheel must already be
-    signed by one of those keys; without, it need only agree with its RECORD, so that a wheel
-    which auditwheel has rewritten can be signed again.
+    With `trusted`, the wheel must already be signed by one of those keys. Without, it need only
+    agree with its RECORD, so that a wheel which auditwheel has rewritten can be signed again.
     """
     with open_wheel(path) as wheel:
         if trusted is None:
@@ -49,7 +47,7 @@ def sign_wheel(
         if package := wheel.package:
             files = wheel.files.under(f"{package}/{PACKAGED_BUNDLE}")
             bundle = read_bundle(files, "the wheel's bundle")
-            bundle = replace(bundle, envelope=bundle.envelope.signed((), keep=keep))
+            bundle = replace(bundle, envelope=bundle.envelope.signed(()))
             wheel, product = with_bundle(wheel, package, bundle, signers), bundle.statement.product
         write_wheel(path.resolve(), wheel, signers)
     return product
