@@ -6,8 +6,11 @@ cmake_minimum_required(VERSION 3.25)
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 # CMake links a program to identify nvcc, from CMakeFiles/<version>/CompilerIdCUDA, and nvcc looks
-# in a lib64/ that wheels lack.
-set(CMAKE_CUDA_FLAGS -L../../../toolkit/lib)
+# in a lib64/ that wheels and distributions lack. The builder has judged the host compiler already.
+set(CMAKE_CUDA_FLAGS -allow-unsupported-compiler)
+foreach(folder lib lib/x86_64-linux-gnu lib/aarch64-linux-gnu)
+  string(APPEND CMAKE_CUDA_FLAGS " -L../../../toolkit/${folder}")
+endforeach()
 # No trial build: the real one follows, and reports a broken compiler as well.
 set(CMAKE_CXX_COMPILER_FORCED ON)
 set(CMAKE_CUDA_COMPILER_FORCED ON)

@@ -29,15 +29,6 @@ def test_the_compiler_comes_from_the_index_whatever_the_path_holds(
     assert (tools.root, tools.release) == (toolkit_root.resolve(), (13, 0))
 
 
-@pytest.mark.slow
-def test_a_toolkit_is_known_by_its_bytes_not_its_place(toolkit_root, toolkit_copy, tmp_path):
-    (tmp_path / "link").symlink_to(toolkit_root)
-    identity = Toolchain().identity
-    assert Toolchain(tmp_path / "link").identity == Toolchain(toolkit_copy).identity == identity
-    rewrite(toolkit_copy / "bin/ptxas", lambda data: data + b"\0")
-    assert Toolchain(toolkit_copy).identity != identity
-
-
 def test_headers_of_another_release_are_refused_with_both_versions_and_paths(toolkit_copy):
     header = toolkit_copy / "include/cuda_runtime_api.h"
     rewrite(header, lambda text: text.replace(b"CUDART_VERSION  13000", b"CUDART_VERSION 13030"))

@@ -84,7 +84,7 @@ def _awq(rng, format, k, n, options):
     scales = _scales(rng, zeros.shape, 6, k, format.dtype)
     dense = (q - zeros[groups]) * scales.astype(np.float64)[groups]
     if "g_idx" in options:  # AWQ has no act-order; an asymmetric GPTQ layer does
-        qzeros = words_of((zeros - 1) % 16)
+        qzeros = words_of(zeros) - np.int32(0x11111111)
         return dense, packing.gptq(pack_rows(q, 4), scales, qzeros=qzeros, **options)
     return dense, packing.awq(
         words_of(q, order=INTERLEAVED), scales, words_of(zeros, order=INTERLEAVED), **options

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from kbuild.bundle.places import read_steadily
 from kbuild.errors import InvalidArtifact, KbuildError, UnreadableInput
 from kbuild.inspection.examine import examine
 from kbuild.inspection.report import Inspection, Skipped
 from kbuild.inspection.sources import Found, Unread, failed, find_libraries
 from kbuild.locations import StrPath
-from kbuild.targets.gpus import parse_driver, parse_gpu
+from kbuild.targets.gpus import Driver, Gpu, parse_driver, parse_gpu
 
 
 def inspect(
@@ -26,6 +27,12 @@ def inspect(
     path = Path(path)
     chosen = tuple(dict.fromkeys(map(parse_gpu, [gpus] if isinstance(gpus, str) else gpus)))
     under = None if driver is None else parse_driver(driver)
+    return read_steadily(path, lambda: _inspect(path, chosen, under, kernels))
+
+
+def _inspect(
+    path: Path, chosen: tuple[Gpu, ...], under: Driver | None, kernels: bool
+) -> Inspection:
     libraries, unread = [], []
     try:
         for found in find_libraries(path):

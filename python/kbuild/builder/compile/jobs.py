@@ -157,7 +157,7 @@ class _JobMaker:
             options += [*flags.fixed_names(job_id, release, own), *includes, "-Itoolkit/include"]
             options += ["-isystem", "toolkit/include/cccl"]
         else:
-            options = [*host_flags, "-imacros", macros, *includes, "-isystem", "toolkit/include"]
+            options = [*host_flags, "-imacros", macros, *includes, "-Itoolkit/include"]
         return Job(
             id=job_id,
             language=language,

@@ -1,29 +1,21 @@
-"""Finds the compilers, and knows them by their bytes rather than by their place."""
+"""A CUDA toolkit with its host compiler, and the libraries that they can link."""
 
 import os
 import re
-import shutil
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
-from kbuild.builder.digest import digest_of, file_digest
 from kbuild.builder.process import output_of
 from kbuild.builder.toolchain.driver_stub import driver_stub
 from kbuild.builder.toolchain.host import find_host_compiler
 from kbuild.builder.toolchain.wheels import installed_wheels
 from kbuild.errors import ToolchainError
-from kbuild.locations import ENGINE_SOURCES
 
 _MACHINE = os.uname().machine
 _TARGET_FOLDERS = (f"targets/{_MACHINE}-linux", *["targets/sbsa-linux"] * (_MACHINE == "aarch64"))
 _LIBRARY_FOLDERS = ("lib64", "lib", f"lib/{_MACHINE}-linux-gnu")
 # Once libraries of their own, now part of libc (glibc 2.34) or of libstdc++ (g++ 9).
 _ABSORBED = ("pthread", "dl", "rt", "util", "anl", "stdc++fs")
-_DEVICE_TOOLS = ("bin/nvcc", "bin/cudafe++", "bin/ptxas", "bin/fatbinary", "nvvm/bin/cicc")
-_DEVICE_DATA = ("bin/nvcc.profile", "nvvm/libdevice/libdevice.10.bc")
-_HOST_PROGRAMS = ("cc1", "cc1plus", "as", "ld")
-_HOST_LIBRARIES = ("libstdc++.so", "libc.so.6", "libgcc.a")
 
 
 class Toolchain:
@@ -33,7 +25,6 @@ class Toolchain:
         if not (toolkit := toolkit or ((wheels := installed_wheels()) and wheels.root)):
             raise ToolchainError("kbuild's `build` extra is not installed")
         self.root = toolkit.resolve()
-        self._digests: dict[Path, str] = {}
         nvcc = self.root / "bin" / "nvcc"
         if not os.access(nvcc, os.X_OK):
             raise ToolchainError(f"there is no {nvcc}; a toolkit is the folder that holds bin/nvcc")
@@ -54,23 +45,6 @@ class Toolchain:
     def versions(self) -> dict[str, str]:
         host = output_of([self.host_compiler, "-dumpfullversion", "-dumpversion"]).strip()
         return {"nvcc": self.version, "host_compiler": host}
-
-    @cached_property
-    def identity(self) -> str:
-        """The digest of every program and library that shapes the output."""
-        files = [self.root / name for name in (*_DEVICE_TOOLS, *_DEVICE_DATA)]
-        files += [self.host_compiler, ENGINE_SOURCES / "CMakeLists.txt"]
-        for program in _HOST_PROGRAMS:
-            files.append(Path(shutil.which(self._ask(f"-print-prog-name={program}")) or ""))
-        files += [Path(self._ask(f"-print-file-name={name}")) for name in _HOST_LIBRARIES]
-        with ThreadPoolExecutor() as pool:
-            return digest_of(self.versions, list(pool.map(self.digest, files)))
-
-    def digest(self, file: Path) -> str:
-        """The sha256 of a file outside the recipe, read once a build; empty if there is none."""
-        if file not in self._digests:
-            self._digests[file] = file_digest(file) if file.is_file() else ""
-        return self._digests[file]
 
     def library(self, name: str) -> Path | None:
         """A shared library to link: the toolkit's, else the host's. None if it needs no linking."""
