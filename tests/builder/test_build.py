@@ -1,7 +1,6 @@
 """Whole builds, of C units."""
 
 import ctypes
-import os
 
 import pytest
 
@@ -44,26 +43,6 @@ def test_a_unit_exports_its_names_and_a_descriptor_that_works(project):
     assert [said.take_error(), said.take_error()] == [b"no good", None]
 
 
-def test_reuse_follows_content_and_never_times(project):
-    assert len(project.build().compiled) == 2
-    os.utime(project.folder / "answer.c")
-    assert project.build().compiled == ()
-    header = project.folder / "include/value.h"
-    times = header.stat()
-    header.write_text("#define VALUE 43\n")
-    os.utime(header, ns=(times.st_atime_ns, times.st_mtime_ns))
-    project.build()
-    assert project.call() == 43
-
-
-def test_a_header_outside_the_recipe_counts_too(project, tmp_path):
-    system = tmp_path / "system headers/value.h"
-    project.write({"answer.c": f'#include "{system}"\nint answer(void) {{ return VALUE; }}'})
-    for value in (1, 2):
-        project.write({system: f"#define VALUE {value}\n"}).build()
-        assert project.call() == value
-
-
 def test_the_environment_adds_no_unrecorded_input(project, monkeypatch):
     for name in ("CFLAGS", "CXXFLAGS", "LDFLAGS"):
         monkeypatch.setenv(name, "--no-such-flag")
@@ -71,10 +50,10 @@ def test_the_environment_adds_no_unrecorded_input(project, monkeypatch):
     assert project.call() == 42
 
 
-def test_adding_a_variant_compiles_that_variant_and_the_descriptor_alone(project):
+def test_adding_a_variant_compiles_that_variant_alone(project):
     project.write(ADDING_UP).extend(VARIANTS).build(variants="w1")
     result = project.build(variants="w1 w300")
-    assert set(result.compiled) == {"answer.w300", "answer.kbuild+descriptor"}
+    assert result.compiled == ("answer.w300",)
     assert project.call() == 301
     held = result.verified["answer"].manifest.variants
     assert {each.name: each.traits for each in held} == {"w1": {"width": 1}, "w300": {"width": 300}}
@@ -129,9 +108,8 @@ def test_no_key_makes_a_development_key_and_unsigned_makes_none(project, cli):
 def test_the_private_key_reaches_no_compiler_cache_or_bundle(project, cli, monkeypatch, tmp_path):
     secret = project.key.private.read_text()
     monkeypatch.setenv("KBUILD_SIGNING_KEY", secret)
-    project.write({"spy": f'#!/bin/sh\nenv >>"{tmp_path}/seen"\nexec "$@"\n'})
-    (project.folder / "spy").chmod(0o755)
-    outcome = cli("build", *project.keyless_arguments, "--launcher", project.folder / "spy")
+    spy = project.script("spy", f'env >>"{tmp_path}/seen"\nexec "$@"')
+    outcome = cli("build", *project.keyless_arguments, "--launcher", spy)
     kbuild.verify(project.out, trust=project.key.public)
     files = [tmp_path / "seen", *project.out.rglob("*"), *Cache().folder.rglob("*")]
     texts = [path.read_bytes() for path in files if path.is_file()]
@@ -151,31 +129,3 @@ def test_a_library_that_the_recipe_names_is_linked_and_recorded(project, toolkit
     assert library.name in verified["answer"].manifest.needed
     ctypes.CDLL(str(library))
     assert project.call() == 7
-
-
-def test_c_and_cpp_sources_get_the_flags_that_nvcc_gives_the_host(project):
-    flags = ["-std=c++20", "-DA=1", "-D", "B=2", "-Xcompiler=-DC=3,-Wall", "--use_fast_math"]
-    flags += ["-Xptxas", "-O0"]
-    both = "#ifndef __OPTIMIZE__\n#error\n#endif\n"
-    project.write(
-        {
-            "answer.c": both + "int answer(void) { return A * 100 + B * 10 + C; }\n",
-            "more.cpp": both + "static_assert(__cplusplus > 201703L && C == 3);\n",
-        }
-    )
-    project.replace('"answer.c"', '"answer.c", "more.cpp"').extend(f"flags = {flags}").build()
-    assert project.call() == 123
-
-
-def test_a_public_header_is_shipped_with_those_that_it_includes(project):
-    project.write(
-        {
-            "api/answer.h": '#include "detail/types.h"\nextern "C" number answer(void);\n',
-            "api/detail/types.h": "#include <value.h>\ntypedef int number;\n",
-            "include/private.h": "",
-        }
-    )
-    project.extend('headers = ["api/answer.h"]').build()
-    shipped = project.out / "include"
-    assert {*contents(shipped)} == {"answer.h", "detail/types.h", "value.h", "kbuild/descriptor.h"}
-    run("g++", "-fsyntax-only", f"-I{shipped}", "-x", "c++", shipped / "answer.h")

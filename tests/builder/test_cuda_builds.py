@@ -22,6 +22,11 @@ TWO_FILES = {
     "template __global__ void fill<1>(int*);\n",
     "launch.cu": '#include <fill.cuh>\nextern "C" void answer(int* x) { fill<1><<<1, 1>>>(x); }\n'
     "static_assert(__cplusplus > 201703L && EARLY == 7);\n",
+    # Each of these would bring in the build's folder or a file's time.
+    "private.cu": "#include <cuda/std/array>\nstatic __device__ int count;\n"
+    "namespace { __global__ void k(int i) { count += cuda::std::array{1, 2}.at(i); } }\n"
+    "__attribute__((constructor)) static void use() { static auto* volatile kept = k; }\n"
+    "__attribute__((used)) static const char* stamp = __TIMESTAMP__ __FILE__;\n",
 }
 
 
@@ -38,6 +43,7 @@ def test_a_bundle_has_the_same_bytes_wherever_it_is_built(project, toolkit_root,
     odd = tmp_path / "mön dossier 東京"
     other = Project(shutil.copytree(project.folder, odd / "project"), project.key)
     shutil.rmtree(other.out)
+    os.utime(other.folder / "private.cu", (10**9, 10**9))
     (odd / "tmp").mkdir()
     elsewhere = {"KBUILD_CACHE_DIR": odd / "cache", "TMPDIR": odd / "tmp", "HOME": odd}
     elsewhere |= {"TZ": "Asia/Tokyo", "USER": "other", "LOGNAME": "other"}
@@ -48,14 +54,6 @@ def test_a_bundle_has_the_same_bytes_wherever_it_is_built(project, toolkit_root,
     assert contents(other.out) == contents(project.out)
     for path in project.out.rglob("*.*"):
         assert os.fsencode(tmp_path) not in path.read_bytes()
-
-
-def test_a_kernel_in_an_anonymous_namespace_gets_a_warning(project, cli):
-    source = 'namespace { __global__ void k() {} }\nextern "C" void answer() { k<<<1, 1>>>(); }'
-    project.write({"k.cu": source}).replace("answer.c", "k.cu")
-    outcome = cli("build", *project.arguments)
-    assert outcome.status == 0
-    assert "answer will differ from build to build" in outcome.stderr
 
 
 def test_a_second_machine_compiles_nothing_through_sccache_and_redis(
@@ -78,5 +76,8 @@ def test_a_second_machine_compiles_nothing_through_sccache_and_redis(
     assert {"PTX", "CUBIN"} <= first_misses.keys()
     assert (second_hits, second_misses) == (first_misses, {})
     assert bundles[0] == bundles[1]
+    monkeypatch.setenv("KBUILD_CACHE_DIR", str(tmp_path / "no launcher"))
+    assert checkout.build().compiled
+    assert contents(checkout.out) == bundles[0]
     signatures = kbuild.verify(checkout.out, trust=project.key.public)["saxpy"].manifest.signatures
     assert signatures == {"demo_saxpy": "int(int, float, const float*, float*, struct*)"}

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import select
 import signal
 import subprocess
 import sys
@@ -23,9 +24,7 @@ def built(project):
 
 
 def launcher(project, script):
-    project.write({"launcher": f"#!/bin/sh\n{script}\n"})
-    (project.folder / "launcher").chmod(0o755)
-    return ["--launcher", project.folder / "launcher"]
+    return ["--launcher", project.script("launcher", script)]
 
 
 @contextmanager
@@ -74,11 +73,12 @@ def test_an_unsigned_build_is_held_to_the_recipe_too(project, cli):
     assert outcome.kinds == ["MissingExport"]
 
 
-def test_a_warning_is_passed_on_with_its_control_characters_escaped(project, cli):
+def test_a_warning_is_shown_by_every_build_with_its_control_characters_escaped(project, cli):
     project.write({"include/value.h": '#define VALUE 1\n#warning "mind \x1b[2J this"\n'})
-    outcome = cli("build", *project.arguments)
-    assert "project/include/value.h:2:" in outcome.stderr
-    assert "\x1b" not in outcome.stderr
+    for _ in ("compiled", "from the cache"):
+        outcome = cli("build", *project.arguments)
+        assert "project/include/value.h:2:" in outcome.stderr
+        assert "\x1b" not in outcome.stderr
 
 
 def test_a_compiler_killed_by_the_kernel_points_to_memory(project, cli):
@@ -87,19 +87,22 @@ def test_a_compiler_killed_by_the_kernel_points_to_memory(project, cli):
     assert "--jobs from 3" in outcome.stderr
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
-def test_a_stopped_build_keeps_its_finished_jobs_and_the_next_proceeds(built, how):
+@pytest.mark.parametrize(
+    "how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL], ids=lambda how: how.name
+)
+def test_a_stopped_build_leaves_no_compiler_and_keeps_its_finished_jobs(built, how):
     before = contents(built.out)
-    # Holds the source's compile for as long as the build lives, and lets the descriptor's pass.
-    hold = 'case "$*" in *answer.c*) while kill -0 $(cat {0}); do sleep 0.1; done; exit 1;; esac'
-    pid_file = built.folder / "pid"
-    options = launcher(built, hold.format(pid_file) + '\nexec "$@"')
+    built.write({"more.c": "int more;"}).replace('"answer.c"', '"answer.c", "more.c"')
+    # One compile never ends, and holds this pipe open for as long as it lives.
+    os.mkfifo(pipe := built.folder / "pipe")
+    options = launcher(built, f'case "$*" in *answer.c*) sleep 600 >"{pipe}";; esac\nexec "$@"')
     # A shell starts background jobs with SIGINT ignored, which the build would inherit.
     heed_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with building(built, *options, "--jobs", "2", preexec_fn=heed_sigint) as child:
-        pid_file.write_text(str(child.pid))
-        assert any("descriptor" in line for line in child.stdout)
-        child.send_signal(how)
+        assert any("more.c" in line for line in child.stdout)
+        with pipe.open() as held:
+            child.send_signal(how)
+            assert select.select([held], [], [], 60)[0], "a compiler lives on"
         rest = child.stdout.read()
     assert "Traceback" not in rest
     assert ("Interrupted" in rest) == (how != signal.SIGKILL)

@@ -58,6 +58,11 @@ class Project:
             (self.folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
         return self
 
+    def script(self, name, lines):
+        self.write({name: f"#!/bin/sh\n{lines}\n"})
+        (self.folder / name).chmod(0o755)
+        return self.folder / name
+
     def extend(self, lines):
         """Add keys to the recipe's last table, or tables after it."""
         return self.write({self.recipe.name: f"{self.recipe.read_text()}{lines}\n"})
@@ -68,6 +73,13 @@ class Project:
 
     def build(self, **options):
         return kbuild.build(self.recipe, out=self.out, key=self.key.private, **options)
+
+    def answer(self, **options):
+        self.build(**options)
+        return self.call()
+
+    def digest(self, **options):
+        return self.build(**options).verified["answer"].manifest.inputs_digest
 
     def call(self, result=ctypes.c_int):
         with tempfile.TemporaryDirectory() as folder:  # under a new name, or it is not read again

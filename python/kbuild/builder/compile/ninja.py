@@ -3,6 +3,7 @@
 import os
 import re
 import select
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,19 +34,26 @@ class Failure:
         return "[code=137]" in self.target or bool(_OUT_OF_MEMORY.search(self.output))
 
 
+@dataclass(frozen=True)
+class Made:
+    output: str
+    printed: str
+    started: int  # in nanoseconds; its command began no earlier
+
+
 def run_ninja(
     ninja: Path,
     work: WorkFolder,
     targets: Sequence[str],
     jobs: int,
-    on_output: Callable[[str, str], None],
+    on_made: Callable[[Made], None],
 ) -> Failure | None:
-    """`on_output` gets each file that is made, and what its command printed."""
     # With no log, Ninja trusts no file that an earlier run left.
     log = work.path / ".ninja_log"
     log.unlink(missing_ok=True)
     command: list[str | Path] = [ninja, f"-j{jobs}", *targets]
     printed, reported, ended = bytearray(), 0, False
+    start = time.time_ns()
     with running(command, work.path, {"NINJA_STATUS": _STATUS, **work.environment}) as child:
         assert child.stdout
         pipe = child.stdout.fileno()
@@ -54,9 +62,9 @@ def run_ninja(
             outputs = _finished(log)[reported:]
             # Ninja prints before it logs, so this has all that those commands said.
             _read_all(pipe, printed, 0)
-            for output in outputs:
+            for output, milliseconds in outputs:
                 said = (text for line, text in _messages(printed) if line.endswith(f" {output}"))
-                on_output(output, next(said, ""))
+                on_made(Made(output, next(said, ""), start + milliseconds * 10**6))
             reported += len(outputs)
         child.wait()
     return _failure(printed, child.returncode) if child.returncode else None
@@ -72,10 +80,10 @@ def _read_all(pipe: int, printed: bytearray, patience: float) -> bool:
     return False
 
 
-def _finished(log: Path) -> list[str]:
-    """Ninja logs an output only once its command has succeeded. The last line may be partial."""
+def _finished(log: Path) -> list[tuple[str, int]]:
+    """Each output that is whole, and when its command began. The last line may be partial."""
     lines = log.read_text().split("\n")[1:-1] if log.exists() else []
-    return [line.split("\t")[3] for line in lines]
+    return [(row[3], int(row[0])) for row in (line.split("\t") for line in lines)]
 
 
 def _messages(printed: bytearray) -> list[tuple[str, str]]:

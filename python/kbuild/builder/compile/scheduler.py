@@ -10,7 +10,7 @@ from functools import cache, partial
 from kbuild.builder.compile.identity import Drivers, Identity
 from kbuild.builder.compile.inputs import Inputs, Snapshot
 from kbuild.builder.compile.jobs import LINK, Job
-from kbuild.builder.compile.ninja import Failure, run_ninja
+from kbuild.builder.compile.ninja import Failure, Made, run_ninja
 from kbuild.builder.compile.project import Project, Runner
 from kbuild.builder.compile.results import Result, Results
 from kbuild.builder.digest import digest_of
@@ -88,12 +88,15 @@ class Scheduler:
         for job in jobs:
             workspace.write(job.files if job.language == LINK else {})
         project.configure(ninja := find_program("ninja"), self._runners)
-        start = time.time_ns()
+        looks = [(0, self._files)]  # each with the time by which it was taken
 
-        def keep(output: str, printed: str) -> None:
-            job = project.job_of(output, jobs)
-            assert job, output
-            self._keep(by_id[job.id], (workspace.work.path / output).read_bytes(), printed, start)
+        def keep(made: Made) -> None:
+            job = project.job_of(made.output, jobs)
+            assert job, made.output
+            before = next(look for taken, look in reversed(looks) if taken < made.started)
+            after = Snapshot(workspace.work.path, before)
+            self._keep(by_id[job.id], made, before, after)
+            looks.append((time.time_ns(), after))
 
         targets = [project.targets[job.id] for job in jobs]
         if failure := run_ninja(ninja, workspace.work, targets, self._at_once, keep):
@@ -101,19 +104,22 @@ class Scheduler:
             shown = workspace.with_original_paths(workspace.message(failure.output))
             raise BuildFailed(reason, failure.command, shown)
 
-    def _keep(self, task: _Task, output: bytes, printed: str, start: int) -> None:
+    def _keep(self, task: _Task, made: Made, before: Snapshot, after: Snapshot) -> None:
         """At once, so a build that is stopped loses no finished job."""
-        job, after = task.job, Snapshot(self._workspace.work.path, self._files)
+        job = task.job
         self.ran.add(job.id)
-        read = self._workspace.files_read(job, printed)
+        read = self._workspace.files_read(job, made.printed)
         self._results.add_read_list(task.command, read)
         if job.main and not self._runners[job.id].asks_assembler and after.embeds(read):
             return  # the next attempt asks the assembler
         inputs = after.inputs(task.identity, read, self._preprocessor(job))
-        task.disturbed_by = after.touched(after.watched(task.identity, inputs), self._files, start)
+        task.disturbed_by = after.touched(
+            after.watched(task.identity, inputs), before, made.started
+        )
         # A file that was saved again as it was will do for this build, though for no other.
         if not task.disturbed_by or inputs in task.expected:
-            result = Result(output, self._workspace.message(printed), inputs)
+            output = (self._workspace.work.path / made.output).read_bytes()
+            result = Result(output, self._workspace.message(made.printed), inputs)
             self._results.put(task.command, result, for_later_builds=not task.disturbed_by)
             self._count(job)
 

@@ -12,7 +12,7 @@ from kbuild.builder.tree import SourcePath, SourceTree
 
 _COMMENT_OR_LITERAL = re.compile(
     rb"""(?P<comment> //[^\n]* | /\*.*?(?:\*/|\Z) )
-       | R"(?P<mark>\w{0,16})\( .*? (?:\)(?P=mark)"|\Z)
+       | (?P<raw> R"(?P<mark>[^\s()\\]{0,16})\( .*? (?:\)(?P=mark)"|\Z) )
        | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])'""",
     re.DOTALL | re.VERBOSE,
 )
@@ -34,10 +34,10 @@ class Scanned(NamedTuple):
 
 
 def without_comments(source: bytes) -> bytes:
-    """With continued lines joined, as a compiler joins them."""
+    """With continued lines joined, and without raw strings, whose lines are no directives."""
     lines = source.removeprefix(b"\xef\xbb\xbf").splitlines()
     joined = b"\n".join(lines).replace(b"\\\n", b"")
-    return _COMMENT_OR_LITERAL.sub(lambda found: b" " if found["comment"] else found[0], joined)
+    return _COMMENT_OR_LITERAL.sub(lambda found: b" " if found.lastgroup else found[0], joined)
 
 
 def reached_from(
