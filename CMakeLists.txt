@@ -6,10 +6,12 @@ project(kbuild LANGUAGES CXX)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 add_subdirectory(csrc/loader)
+add_subdirectory(csrc/llm/operations)
 
 set(CMAKE_INSTALL_MESSAGE NEVER)
 # An editable install reads these from the checkout.
 if(NOT SKBUILD_STATE STREQUAL "editable")
-  install(DIRECTORY manifests csrc DESTINATION kbuild/_share PATTERN loader EXCLUDE)
+  install(DIRECTORY manifests csrc DESTINATION kbuild/_share
+    PATTERN loader EXCLUDE PATTERN operations EXCLUDE)
   install(FILES LICENSE DESTINATION kbuild/_share)
 endif()

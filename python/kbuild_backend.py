@@ -56,7 +56,7 @@ def build_wheel(
     metadata_directory: str | None = None,
 ) -> str:
     from kbuild.api.wheel import finish_own_wheel
-    from kbuild.bundle.trust import choose_signer
+    from kbuild.trust.choice import choose_signer
 
     try:
         signer, notice = choose_signer(None)

@@ -13,6 +13,16 @@ from platformdirs import user_config_path
 from kbuild.cli.main import run
 from kbuild.locations import cache_folder
 from tests.emulator.fixtures import cuda, emulator, stand_in_library  # noqa: F401
+from tests.support.signed import (  # noqa: F401
+    bundle,
+    good_bundle,
+    good_wheel,
+    key,
+    make_wheel,
+    other_key,
+    tripwire,
+    wheel,
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

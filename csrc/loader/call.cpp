@@ -71,13 +71,6 @@ void Call::hold(Held tensor) {
   held_.push_back(std::move(tensor));
 }
 
-void PackingClass::expect_instance(const char* argument, py::handle object) {
-  if (!type_) type_ = py::object(py::module_::import("kbuild.packing").attr(name_)).release().ptr();
-  if (!py::isinstance(object, type_)) {
-    refuse(argument, std::string("a kbuild.packing.") + name_, type_name(object));
-  }
-}
-
 py::object field(py::handle record, const char* literal) {
   static std::unordered_map<const char*, py::handle> names;
   py::handle& name = names[literal];

@@ -5,10 +5,10 @@
 #include "producer.h"
 #include "tensor.h"
 
-#include <kbuild/ferrum_types.h>
-
 #include <optional>
 #include <vector>
+
+struct CUstream_st;
 
 namespace kbuild {
 
@@ -47,30 +47,10 @@ class Call {
   int device_ = 0;
 };
 
-// A record type of kbuild.packing, imported when first met.
-class PackingClass {
- public:
-  constexpr explicit PackingClass(const char* name) : name_(name) {}
-  void expect_instance(const char* argument, py::handle object);
-
- private:
-  const char* name_;
-  PyObject* type_ = nullptr;
-};
-
 // An attribute by a literal name, which is made a Python string only once.
 py::object field(py::handle record, const char* literal);
 
 // Refuses an argument that this use of the operation would ignore.
 void expect_none(const char* name, py::handle object, std::string_view why);
-
-// The lengths of an operation's int32 workspace and float32 scratch.
-struct Sizes {
-  std::int64_t workspace = 0, scratch = 0;
-};
-
-constexpr std::int64_t round_up(std::int64_t value, std::int64_t step) {
-  return (value + step - 1) / step * step;
-}
 
 }  // namespace kbuild

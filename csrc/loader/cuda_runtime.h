@@ -1,7 +1,7 @@
 // The few CUDA runtime calls that the loader makes itself, through the copy that a unit uses.
 #pragma once
 
-#include "../units/common/borrowed_context.h"
+#include <kbuild/borrowed_context.h>
 
 #include <optional>
 

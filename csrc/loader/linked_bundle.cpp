@@ -31,7 +31,7 @@ const KbuildDescriptor* descriptor_of(void* library, const std::string& unit, py
 
 }  // namespace
 
-LinkedBundle::LinkedBundle(py::handle verified, Unserved unserved)
+LinkedBundle::LinkedBundle(py::handle verified, Unserved unserved, const Binder& bind)
     : unserved_(std::move(unserved)) {
   const py::object required =
       py::module_::import("kbuild.resolver.verified").attr("VerifiedBundle");
@@ -45,9 +45,7 @@ LinkedBundle::LinkedBundle(py::handle verified, Unserved unserved)
     const py::bytes bytes = unit.attr("library");
     void* library = libraries.emplace_back("lib" + name + ".so", bytes).handle();
     const KbuildDescriptor* descriptor = descriptor_of(library, name, unit.attr("manifest"));
-    exports.for_each([&](ExportSlot& slot) {
-      if (slot.operator_name() == descriptor->operator_name) slot.bind(library, descriptor);
-    });
+    if (bind) bind(library, descriptor);
     units_.push_back({library, descriptor});
   }
   for (SealedLibrary& library : libraries) library.keep_for_ever();

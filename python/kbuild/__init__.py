@@ -53,7 +53,7 @@ __all__ = [
 
 # Imported on first use, so that each command pays only for what it runs.
 _HOMES = {
-    "Kernels": "kbuild.runtime.kernels",
+    "Kernels": "kbuild.llm.kernels",
     "VerifiedBundle": "kbuild.resolver.verified",
     "admit": "kbuild.api.admit",
     "build": "kbuild.api.build",
@@ -71,8 +71,8 @@ if TYPE_CHECKING:
     from kbuild.api.load import load
     from kbuild.api.plan import plan
     from kbuild.api.verify import verify
+    from kbuild.llm.kernels import Kernels
     from kbuild.resolver.verified import VerifiedBundle
-    from kbuild.runtime.kernels import Kernels
 else:
 
     def __getattr__(name: str) -> object:

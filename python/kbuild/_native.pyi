@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, type_check_only
 
+from kbuild.llm.sizes import Sizes
 from kbuild.packing import Routing, Weight
 from kbuild.resolver.verified import VerifiedBundle
-from kbuild.runtime.sizes import Sizes
 
 @type_check_only
 class Tensor(Protocol):
@@ -25,6 +25,11 @@ class LinkedBundle:
     ) -> None: ...
     def _symbol(self, unit: int, name: str) -> int: ...
     def _take_error(self, unit: int) -> str | None: ...
+
+class BuiltInBundle(LinkedBundle):
+    def __init__(
+        self, verified: VerifiedBundle, unserved: Mapping[int, Sequence[str]] = {}
+    ) -> None: ...
     def _typed_functions(self) -> dict[str, Callable[..., None]]: ...
     def linear_sizes(self, weight: Weight[Tensor], rows: int) -> Sizes: ...
     def linear(

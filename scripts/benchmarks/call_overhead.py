@@ -10,10 +10,10 @@ import numpy as np
 import kbuild
 from benchmarks.harness import Context, Figure
 from kbuild import packing
-from tests.abi.exports import C_TYPES, LINEAR
 from tests.emulator import stand_in
 from tests.emulator.emulator import Emulator, Mode
 from tests.emulator.gpus import A100
+from tests.llm.abi.exports import C_TYPES, LINEAR
 
 K = N = 4096
 ROWS, SEQUENCES, HEADS, KV_HEADS, HEAD_SIZE, TOKENS = 16, 8, 32, 8, 128, 512

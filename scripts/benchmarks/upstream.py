@@ -35,7 +35,9 @@ class Upstream:
             subprocess.run([sys.executable, generator, "8.0"], check=True)
 
         tools = Toolchain()
-        includes = (f"-I{each}" for each in (csrc, ROOT / "csrc/compat", ROOT / "csrc/units"))
+        includes = (
+            f"-I{each}" for each in (csrc, ROOT / "csrc/llm/compat", ROOT / "csrc/llm/units")
+        )
         own = ["--expt-relaxed-constexpr", *includes]
         flags = cuda_flags(parse_arch_list("8.0+PTX"), tools.release, "/dev/null", own)
         self._command = [tools.root / "bin/nvcc", *flags]

@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import kbuild
-from kbuild.bundle.trust import choose_signer
 from kbuild.cli.main import run
 from kbuild.locations import INSTALLED_BUNDLE
+from kbuild.trust.choice import choose_signer
 
 
 def main(wheel: Path) -> int:

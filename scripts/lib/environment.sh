@@ -21,8 +21,8 @@ fresh_environment() {
 development_environment() {
   local inputs
   inputs=$(printf '%s\n' "$PWD"/python/kbuild/{,*/,*/*/}__init__.py |
-    cat - pyproject.toml CMakeLists.txt csrc/loader/* csrc/{include,engine}/kbuild/* \
-      csrc/units/common/borrowed_context.h | sha256sum)
+    cat - pyproject.toml CMakeLists.txt csrc/{loader,llm/operations}/* \
+      csrc/{engine,llm/include}/kbuild/* | sha256sum)
   [[ -x .venv/bin/python ]] || fresh_environment .venv
   if [[ $inputs != "$(cat .venv/inputs 2>/dev/null)" ]]; then
     echo "== installing kbuild and its development tools into .venv"

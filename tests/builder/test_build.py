@@ -6,7 +6,7 @@ import pytest
 
 import kbuild
 from kbuild.builder.cache import Cache
-from tests.abi.exports import Descriptor
+from tests.llm.abi.exports import Descriptor
 from tests.support.programs import linked_copy, run
 from tests.support.projects import contents
 

@@ -194,7 +194,7 @@ def test_the_machine_is_checked_before_the_link(verified, monkeypatch, changes, 
     source = "int getpid(void); int run(void) { return getpid(); }"
     bundle = verified(picky=make_library("picky", [], source=source))
     host = probe_host().__replace__(**changes)
-    monkeypatch.setattr("kbuild.runtime.kernels.probe_host", lambda: host)
+    monkeypatch.setattr("kbuild.runtime.linking.probe_host", lambda: host)
     with pytest.raises(errors.UnsupportedTarget, match=message):
         kbuild.load(bundle)
     assert not is_loaded("picky")

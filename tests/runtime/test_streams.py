@@ -92,7 +92,7 @@ def beside_a_display_card(emulator, ferrum_bundle, ferrum_public_key):
     gpus = Gpu(Arch(75), "Quadro T400", 0), Gpu(Arch(80), "A100", 1)
     host = replace(probe_host(), gpus=gpus, driver=parse_driver("13.2"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kbuild.runtime.kernels.probe_host", lambda: host)
+        patch.setattr("kbuild.runtime.linking.probe_host", lambda: host)
         return kbuild.load(kbuild.verify(ferrum_bundle, trust=[ferrum_public_key]))
 
 

@@ -4,9 +4,11 @@ import ast
 import re
 from pathlib import Path
 
+import pytest
+
 from kbuild import _native, packing
 
-STUB = ast.parse(Path(packing.__file__).parents[1].joinpath("_native.pyi").read_text())
+STUB = ast.parse(Path(packing.__file__).with_name("_native.pyi").read_text())
 
 
 def without_annotations(function):
@@ -36,6 +38,7 @@ def test_the_functions():
     assert declared(STUB.body) == defined(_native)
 
 
-def test_the_methods_with_their_keywords_and_defaults():
-    (stub,) = (node for node in STUB.body if getattr(node, "name", "") == "LinkedBundle")
-    assert declared(stub.body) == defined(_native.LinkedBundle)
+@pytest.mark.parametrize("name", ["LinkedBundle", "BuiltInBundle"])
+def test_the_methods_with_their_keywords_and_defaults(name):
+    (stub,) = (node for node in STUB.body if getattr(node, "name", "") == name)
+    assert declared(stub.body) == defined(getattr(_native, name))

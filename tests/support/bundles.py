@@ -17,11 +17,11 @@ from pathlib import Path
 import msgspec
 
 from kbuild.bundle.contents import BundleContents, Material, bundle_files
-from kbuild.bundle.envelope import seal
-from kbuild.bundle.keys import SigningKey, generate_private_pem, load_signing_key
 from kbuild.bundle.note import UnitRecord, VariantRecord, note_statement
 from kbuild.bundle.writer import write_files
 from kbuild.locations import SHARE
+from kbuild.trust.envelope import seal
+from kbuild.trust.keys import SigningKey, generate_private_pem, load_signing_key
 from tests.support.fatbins import container, link_library
 
 FILES = {"include/demo.h": b"int alpha_run(void);\n", "licenses/demo/LICENSE": b"Some terms.\n"}
@@ -94,7 +94,7 @@ def make_library(
     return _compile(
         "\n".join([*parts, note_statement(record)]),
         (container("sm_80", "compute_80"),) if containers is None else tuple(containers),
-        (f"-I{SHARE}/csrc/include", f"-Wl,-soname,{soname or f'lib{unit}.so'}", "-s", *flags),
+        (f"-I{SHARE}/csrc/engine", f"-Wl,-soname,{soname or f'lib{unit}.so'}", "-s", *flags),
     )
 
 

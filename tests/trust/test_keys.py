@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import kbuild
-from kbuild.bundle.keys import load_signing_key
-from kbuild.bundle.trust import choose_signer, development_key, trust_folder
 from kbuild.errors import UnreadableInput
+from kbuild.trust.choice import choose_signer, development_key, trust_folder
+from kbuild.trust.keys import load_signing_key
 from tests.support.bundles import Key, make_bundle, read_members
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import kbuild
 from tests.support.bundles import edit_manifest, read_members, sign_as_it_is, write_members
-from tests.trust.faults import DIST_INFO, MODULE, RECORD, flipped
+from tests.support.faults import DIST_INFO, MODULE, RECORD, flipped
 
 both = pytest.mark.parametrize("subject", ["bundle", "wheel"])
 

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 import kbuild
-from kbuild.bundle.envelope import MAX_SIGNATURES
+from kbuild.trust.envelope import MAX_SIGNATURES
 from tests.support.bundles import make_bundle, make_key, make_library, sign_as_it_is
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kbuild.admission.admit import admit_model
-from kbuild.admission.capabilities import from_bundle, from_recipe
-from kbuild.admission.deployment import DeploymentOptions, parse_deployment
-from kbuild.admission.report import Report
 from kbuild.errors import InvalidUsage, UnsupportedTarget
+from kbuild.llm.admission.admit import admit_model
+from kbuild.llm.admission.capabilities import from_bundle, from_recipe
+from kbuild.llm.admission.deployment import DeploymentOptions, parse_deployment
+from kbuild.llm.admission.report import Report
 from kbuild.locations import StrPath
 from kbuild.recipe.architectures import why_unbuildable
 from kbuild.recipe.reader import BUILT_IN, load_recipe

@@ -9,22 +9,22 @@ from kbuild.api.plan import Choice, plan_for
 from kbuild.builder import settings
 from kbuild.builder.cache import Cache
 from kbuild.builder.compile.compiling import Compiler
+from kbuild.builder.compile.plan import Plan
 from kbuild.builder.engine import build_plan
-from kbuild.builder.plan import Plan
 from kbuild.builder.progress import Progress
 from kbuild.builder.toolchain import find_program
 from kbuild.builder.toolchain.choice import planned_release, toolchain_for
 from kbuild.bundle.contents import bundle_files
-from kbuild.bundle.files import in_memory
-from kbuild.bundle.keys import SigningKey, generate_private_pem, parse_signing_key
-from kbuild.bundle.trust import choose_signer
 from kbuild.bundle.writer import check_destination, write_files
 from kbuild.errors import InvalidUsage
+from kbuild.files.sets import in_memory
 from kbuild.locations import StrPath
 from kbuild.recipe.reader import BUILT_IN, load_recipe
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import resolve
 from kbuild.resolver.verified import VerifiedBundle
+from kbuild.trust.choice import choose_signer
+from kbuild.trust.keys import SigningKey, generate_private_pem, parse_signing_key
 
 DEFAULT_OUT = "build/bundle"
 

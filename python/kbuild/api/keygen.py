@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from kbuild.bundle.atomic import create_file
-from kbuild.bundle.keys import PublicKey, generate_private_pem, parse_signing_key
 from kbuild.errors import InvalidUsage
+from kbuild.files.atomic import create_file
+from kbuild.trust.keys import PublicKey, generate_private_pem, parse_signing_key
 
 
 def keygen(out: str) -> tuple[Path, PublicKey]:

@@ -4,8 +4,8 @@ import functools
 import threading
 
 from kbuild.api.verify import verify
+from kbuild.llm.kernels import Kernels
 from kbuild.resolver.verified import VerifiedBundle
-from kbuild.runtime.kernels import Kernels
 
 _loading_installed = threading.Lock()
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kbuild.bundle.contents import BundleContents, bundle_files
-from kbuild.bundle.keys import PublicKey
 from kbuild.bundle.merging import merged
-from kbuild.bundle.places import lies_inside
 from kbuild.bundle.reader import SoundBundle, read_bundle_folder
-from kbuild.bundle.trust import KeyPaths, named_signers, trusted_keys
 from kbuild.bundle.writer import check_destination, write_files
 from kbuild.errors import ArtifactMismatch, InvalidUsage
+from kbuild.files.sets import lies_inside
+from kbuild.trust.choice import KeyPaths, named_signers, trusted_keys
+from kbuild.trust.keys import PublicKey
 
 
 def merge(

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Unpack
 
-from kbuild.admission.deployment import DeploymentOptions, named_models, parse_deployment
-from kbuild.admission.report import Report
 from kbuild.builder import settings
-from kbuild.builder.plan import Plan
-from kbuild.builder.planning import make_plan
-from kbuild.builder.selection import select
+from kbuild.builder.compile.plan import Plan
+from kbuild.builder.compile.planning import make_plan
+from kbuild.builder.compile.selection import select
 from kbuild.builder.settings import Names
 from kbuild.builder.toolchain.choice import planned_release
 from kbuild.errors import UnsupportedTarget
+from kbuild.llm.admission.deployment import DeploymentOptions, named_models, parse_deployment
+from kbuild.llm.admission.report import Report
 from kbuild.locations import BUILT_IN_RECIPE, StrPath
 from kbuild.recipe.model import Recipe
 from kbuild.recipe.reader import BUILT_IN, load_recipe
@@ -77,8 +77,8 @@ def _reports(recipe: Recipe, targets: Sequence[Target], choice: Choice) -> list[
 
 
 def _admit(model: StrPath, recipe: Recipe, choice: Choice, among_others: bool) -> Report:
-    from kbuild.admission.admit import admit_model
-    from kbuild.admission.capabilities import from_recipe
+    from kbuild.llm.admission.admit import admit_model
+    from kbuild.llm.admission.capabilities import from_recipe
 
     return admit_model(
         model,
@@ -90,7 +90,7 @@ def _admit(model: StrPath, recipe: Recipe, choice: Choice, among_others: bool) -
 
 
 def _check_made_for(report: Report, targets: Sequence[Target], choice: Choice) -> None:
-    from kbuild.admission.formats import element_type
+    from kbuild.llm.formats import element_type
 
     dtype, kv_dtype = choice.get("dtype"), choice.get("kv_dtype")
     report.check_made_for(

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild.bundle.keys import PublicKey
 from kbuild.bundle.places import is_wheel, keeping_writers_out
 from kbuild.bundle.reader import read_bundle_folder
-from kbuild.bundle.statement import Product
-from kbuild.bundle.trust import KeyPaths, named_signers, trusted_keys
-from kbuild.bundle.wheel_signing import sign_wheel
 from kbuild.bundle.writer import replace_attestation
 from kbuild.errors import InvalidUsage
+from kbuild.packaging.wheel_signing import sign_wheel
+from kbuild.trust.choice import KeyPaths, named_signers, trusted_keys
+from kbuild.trust.keys import PublicKey
+from kbuild.trust.statement import Product
 
 
 def sign(

@@ -7,15 +7,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kbuild import locations
-from kbuild.admission.deployment import (
+from kbuild.bundle.wheels.tags import platforms_in_name
+from kbuild.errors import InvalidUsage, KbuildError, MissingCapability
+from kbuild.llm.admission.deployment import (
     Deployment,
     DeploymentOptions,
     named_models,
     parse_deployment,
 )
-from kbuild.bundle.trust import KeyPaths, trusted_keys
-from kbuild.bundle.wheel_tags import platforms_in_name
-from kbuild.errors import InvalidUsage, KbuildError, MissingCapability
 from kbuild.locations import StrPath
 from kbuild.recipe.reader import built_in_requirements, load_recipe
 from kbuild.resolver.request import Request, parse_digest, parse_release
@@ -23,6 +22,7 @@ from kbuild.resolver.resolve import Resolution
 from kbuild.resolver.verified import VerifiedBundle
 from kbuild.resolver.verify import resolve_installed, resolve_path
 from kbuild.targets.gpus import parse_driver, parse_gpu
+from kbuild.trust.choice import KeyPaths, trusted_keys
 
 
 def verify(
@@ -104,8 +104,8 @@ def make_workload(models: StrPath | Iterable[StrPath], options: DeploymentOption
 
 def _with_models(resolution: Resolution, workload: Workload, request: Request) -> Resolution:
     # Imported here, since most runs ask about no model.
-    from kbuild.admission.admit import admit_model
-    from kbuild.admission.capabilities import from_bundle
+    from kbuild.llm.admission.admit import admit_model
+    from kbuild.llm.admission.capabilities import from_bundle
 
     capabilities, refusals = from_bundle(resolution.require()), []
     for model in workload.models:

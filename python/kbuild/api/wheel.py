@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kbuild.bundle.distribution import make_distribution
-from kbuild.bundle.keys import PublicKey, SigningKey
-from kbuild.bundle.places import lies_inside
 from kbuild.bundle.reader import SoundBundle, read_bundle_folder
-from kbuild.bundle.trust import KeyPaths, choose_signer, trusted_keys
-from kbuild.bundle.wheel_bundle import finding_cuda_wheels, with_bundle
-from kbuild.bundle.wheel_files import open_wheel, write_wheel
+from kbuild.bundle.wheels.files import open_wheel, write_wheel
 from kbuild.errors import InvalidUsage
+from kbuild.files.sets import lies_inside
+from kbuild.packaging.distribution import make_distribution
+from kbuild.packaging.wheel_bundle import finding_cuda_wheels, with_bundle
 from kbuild.recipe.reader import built_in_requirements
 from kbuild.resolver.coverage import check_coverage, requirements
 from kbuild.resolver.request import Request
 from kbuild.resolver.targets import check_targets
+from kbuild.trust.choice import KeyPaths, choose_signer, trusted_keys
+from kbuild.trust.keys import PublicKey, SigningKey
 
 _LEFT_AS_SIGNED = (
     "another key has signed the bundle, so its .pc file stays as it is, with no run path to "

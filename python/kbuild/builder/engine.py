@@ -7,8 +7,8 @@ from kbuild.binary.library import read_library
 from kbuild.builder.compile.compiling import Compiler
 from kbuild.builder.compile.flags import warnings_about
 from kbuild.builder.compile.jobs import unit_jobs
+from kbuild.builder.compile.plan import Plan
 from kbuild.builder.packaging import accompanying_files, headers, licences, materials
-from kbuild.builder.plan import Plan
 from kbuild.builder.sources.derive import with_derived_files
 from kbuild.builder.sources.pins import pinned_files, pins_used_by
 from kbuild.builder.tree import SourcePath, SourceTree

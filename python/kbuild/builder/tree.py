@@ -48,7 +48,7 @@ def pinned_path(written: str) -> SourcePath:
 
 
 ENGINE_INCLUDE_DIRS = tuple(
-    SourcePath(ENGINE, str(SHARE / "csrc" / name)) for name in ("engine", "include")
+    SourcePath(ENGINE, str(SHARE / "csrc" / name)) for name in ("engine", "llm/include")
 )
 
 

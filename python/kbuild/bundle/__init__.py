@@ -1,1 +1,1 @@
-"""What a bundle is made of: manifests, signatures, trust, and the wheels that carry one."""
+"""What a bundle is made of, and how it is read and written."""

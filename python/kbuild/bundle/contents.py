@@ -9,15 +9,16 @@ import msgspec
 
 from kbuild.binary.library import read_library
 from kbuild.bundle import layout
-from kbuild.bundle.envelope import seal
 from kbuild.bundle.integrity import check_entry, check_product
-from kbuild.bundle.keys import SigningKey, holds_private_key
 from kbuild.bundle.manifest import Manifest, bundle_digest, describe, encode_manifest
 from kbuild.bundle.note import library_name
 from kbuild.bundle.pkgconfig import pkg_config_file
 from kbuild.bundle.sbom import bill_of_materials
-from kbuild.bundle.statement import Material, Product, Statement, encode_statement
 from kbuild.errors import InvalidArtifact
+from kbuild.files.sets import MAX_FILES
+from kbuild.trust.envelope import seal
+from kbuild.trust.keys import SigningKey, holds_private_key
+from kbuild.trust.statement import ATTESTATION, Material, Product, Statement, encode_statement
 
 __all__ = ["BundleContents", "Material", "bundle_files"]
 
@@ -46,12 +47,12 @@ def bundle_files(contents: BundleContents, signers: Sequence[SigningKey]) -> dic
     files[layout.BILL_OF_MATERIALS] = bill_of_materials(product, manifests, materials)
 
     folders = {folder for path in files for folder in PurePosixPath(path).parents}
-    if len(files) + len(folders) > layout.MAX_FILES:
-        raise InvalidArtifact("the bundle", f"it is past the limit of {layout.MAX_FILES} files")
+    if len(files) + len(folders) > MAX_FILES:
+        raise InvalidArtifact("the bundle", f"it is past the limit of {MAX_FILES} files")
 
     digests = {path: hashlib.sha256(data).hexdigest() for path, data in files.items()}
     statement = Statement("bundle", product, digests, materials, _toolchain(manifests))
-    return files | {layout.ATTESTATION: seal(encode_statement(statement), signers)}
+    return files | {ATTESTATION: seal(encode_statement(statement), signers)}
 
 
 def _manifest(unit: str, library: bytes) -> Manifest:

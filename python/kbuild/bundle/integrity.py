@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from kbuild.binary.library import Library, read_library
 from kbuild.bundle import layout
-from kbuild.bundle.files import FileSet
 from kbuild.bundle.manifest import (
     Manifest,
     bundle_digest,
@@ -16,8 +15,9 @@ from kbuild.bundle.manifest import (
     first_difference,
 )
 from kbuild.bundle.note import descriptor_symbol, library_name
-from kbuild.bundle.statement import Product, Statement
 from kbuild.errors import ArtifactMismatch, FragmentMismatch, InvalidArtifact
+from kbuild.files.sets import FileSet
+from kbuild.trust.statement import ATTESTATION, MAX_BUNDLE_BYTES, Product, Statement
 
 # A larger file must show the right digest once before it is given memory.
 _HELD_ON_SIGHT_BYTES = 64 << 20
@@ -55,9 +55,9 @@ def read_listed(
 ) -> tuple[dict[str, bytes], list[ArtifactMismatch]]:
     """A bundle's files, and what is wrong with them. What is returned is what was hashed."""
     _check_layout(statement)
-    if sum(files.sizes.values()) > layout.MAX_BUNDLE_BYTES:
+    if sum(files.sizes.values()) > MAX_BUNDLE_BYTES:
         raise InvalidArtifact(
-            "the bundle", f"it is larger than the limit of {layout.MAX_BUNDLE_BYTES >> 30} GiB"
+            "the bundle", f"it is larger than the limit of {MAX_BUNDLE_BYTES >> 30} GiB"
         )
     held: dict[str, bytes] = {}
 
@@ -68,7 +68,7 @@ def read_listed(
         held[name] = files.read(name)
         return [held[name]]
 
-    holding = FileSet(files.sizes, read_and_hold).without(lambda name: name == layout.ATTESTATION)
+    holding = FileSet(files.sizes, read_and_hold).without(lambda name: name == ATTESTATION)
     errors = list(file_errors(holding, statement.files))
     return ({} if errors else held), errors
 
@@ -115,7 +115,7 @@ def check_product(product: Product, manifests: Sequence[Manifest]) -> None:
         raise InvalidArtifact("the bundle", f"it mixes units for {' and '.join(machines)}")
     digest = bundle_digest({manifest.unit: manifest.inputs_digest for manifest in manifests})
     if product.inputs_digest != digest:
-        raise ArtifactMismatch(layout.ATTESTATION, "its inputs digest is not that of the units")
+        raise ArtifactMismatch(ATTESTATION, "its inputs digest is not that of the units")
 
 
 def _check_layout(statement: Statement) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kbuild.bundle.statement import Product
+from kbuild.trust.statement import Product
 
 _TEMPLATE = """\
 prefix=${{pcfiledir}}

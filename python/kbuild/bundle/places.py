@@ -7,20 +7,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from kbuild.bundle.files import FileSet, in_folder
-from kbuild.bundle.layout import ATTESTATION
 from kbuild.errors import BadSignature, KbuildError, UnreadableInput
+from kbuild.files.sets import FileSet, in_folder, real_path
+from kbuild.trust.statement import ATTESTATION
 
 _Result = TypeVar("_Result")
-
-
-def real_path(path: Path) -> Path:
-    # Unlike Path.resolve, this leaves a loop of links for the next open to report.
-    return Path(os.path.realpath(path))
-
-
-def lies_inside(path: Path, folder: Path) -> bool:
-    return real_path(folder) in real_path(path).parents
 
 
 def is_wheel(path: Path) -> bool:

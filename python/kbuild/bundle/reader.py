@@ -5,14 +5,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kbuild.bundle.envelope import Envelope, read_envelope
-from kbuild.bundle.files import FileSet
 from kbuild.bundle.integrity import CheckedUnit, check_product, check_unit, read_listed
-from kbuild.bundle.keys import PublicKey
-from kbuild.bundle.layout import ATTESTATION
 from kbuild.bundle.manifest import Manifest
 from kbuild.bundle.places import open_bundle_folder, read_steadily
-from kbuild.bundle.statement import Statement, decode_statement
+from kbuild.files.sets import FileSet
+from kbuild.trust.envelope import Envelope, read_envelope
+from kbuild.trust.keys import PublicKey
+from kbuild.trust.statement import ATTESTATION, Statement, decode_statement
 
 
 class SoundBundle(Struct, frozen=True):

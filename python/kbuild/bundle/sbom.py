@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kbuild.bundle.manifest import Manifest
-from kbuild.bundle.statement import Material, Product
+from kbuild.trust.statement import Material, Product
 
 # Chosen at random, once: the namespace of kbuild's name-based serial numbers.
 _SERIAL_NUMBERS = uuid.UUID("f842e2da-9cbb-4d69-acff-350813915fe1")

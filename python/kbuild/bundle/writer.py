@@ -6,13 +6,11 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from kbuild.bundle.atomic import exchange, locked, new_file, replacing_file, reporting_failure
-from kbuild.bundle.envelope import read_envelope
-from kbuild.bundle.files import in_folder
-from kbuild.bundle.layout import ATTESTATION
-from kbuild.bundle.places import real_path
-from kbuild.bundle.statement import decode_statement
 from kbuild.errors import InvalidUsage, KbuildError, WriteFailed
+from kbuild.files.atomic import exchange, locked, new_file, replacing_file, reporting_failure
+from kbuild.files.sets import in_folder, real_path
+from kbuild.trust.envelope import read_envelope
+from kbuild.trust.statement import ATTESTATION, decode_statement
 
 
 def write_files(out: Path, files: Mapping[str, bytes]) -> None:

@@ -9,8 +9,8 @@ from kbuild.cli.choice import deployment_options
 from kbuild.cli.common import Answer, kbuild_command, table
 
 if TYPE_CHECKING:
-    from kbuild.admission.deployment import DeploymentOptions
-    from kbuild.admission.report import Operation, Report
+    from kbuild.llm.admission.deployment import DeploymentOptions
+    from kbuild.llm.admission.report import Operation, Report
 
 
 @kbuild_command(
@@ -44,7 +44,7 @@ def command(
 
 
 def _lines(report: "Report") -> Iterator[str]:
-    from kbuild.admission.deployment import PARTS
+    from kbuild.llm.admission.deployment import PARTS
 
     asked = "" if report.parts == PARTS else f" for {' and '.join(report.parts)} only"
     facts = [report.family, report.dtype, f"tensor-parallel {report.tp}", f"{report.qkv} QKV"]
@@ -80,7 +80,7 @@ def _service(operation: "Operation") -> Iterator[str]:
 
 
 def _row(operation: "Operation") -> tuple[str, str, str]:
-    from kbuild.admission.model import layer_ranges
+    from kbuild.llm.checkpoints.model import layer_ranges
 
     layers = f"layers {layer_ranges(operation.layers)}" if operation.layers else ""
     padded = operation.transform and operation.transform.padded

@@ -10,7 +10,7 @@ from kbuild.cli.choice import choice_options
 from kbuild.cli.common import Answer, counted, kbuild_command, table
 
 if TYPE_CHECKING:
-    from kbuild.builder.plan import Plan, PlannedUnit
+    from kbuild.builder.compile.plan import Plan, PlannedUnit
 
 
 @kbuild_command(example="kbuild plan --arch '8.0 9.0+PTX'\nkbuild plan --model ./llama --tp 2")

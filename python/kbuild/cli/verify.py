@@ -8,7 +8,7 @@ from kbuild.cli.choice import deployment_options
 from kbuild.cli.common import Answer, counted, kbuild_command, table
 
 if TYPE_CHECKING:
-    from kbuild.admission.deployment import DeploymentOptions
+    from kbuild.llm.admission.deployment import DeploymentOptions
     from kbuild.resolver.resolve import Resolution
     from kbuild.resolver.verified import VerifiedUnit
 

@@ -68,7 +68,7 @@ def _host_verdict(found: Found, library: Library, gpu: Gpu) -> Verdict | None:
     if is_library_name(found.path) and not library.is_library:
         return Verdict("no", "it is not a library that dlopen takes", "link it with -shared")
     if found.platforms:
-        from kbuild.bundle.wheel_tags import MATCH_THE_TAG, wrong_platform  # only a wheel needs it
+        from kbuild.bundle.wheels.tags import MATCH_THE_TAG, wrong_platform
 
         if reason := wrong_platform(found.platforms, library.machine):
             return Verdict("no", reason, MATCH_THE_TAG)
@@ -104,7 +104,7 @@ def _missing_kernels(
 def _against_its_tags(found: Found, library: Library) -> tuple[str, ...]:
     if not found.platforms:
         return ()
-    from kbuild.bundle.wheel_tags import broken_promises, wrong_platform
+    from kbuild.bundle.wheels.tags import broken_promises, wrong_platform
 
     if reason := wrong_platform(found.platforms, library.machine):
         return (reason,)

@@ -76,7 +76,7 @@ def find_libraries(path: Path) -> Iterator[Found | Unread]:
 def _in_wheel(path: Path) -> Iterator[Found | Unread]:
     # Imported here, since they are a tenth of the time that a lone library takes.
     from kbuild.binary.archive import open_archive
-    from kbuild.bundle.wheel_tags import platforms_in_name
+    from kbuild.bundle.wheels.tags import platforms_in_name
 
     with open_archive(path, strict=False) as archive:
         platforms = platforms_in_name(path.name)

@@ -4,10 +4,10 @@ import re
 
 from msgspec import Struct
 
-from kbuild.bundle.statement import Product
 from kbuild.errors import InvalidUsage, ProductMismatch
 from kbuild.recipe.model import Recipe
 from kbuild.targets.gpus import Driver, Gpu
+from kbuild.trust.statement import Product
 
 
 class Request(Struct, frozen=True, kw_only=True):

@@ -9,17 +9,16 @@ from contextlib import contextmanager
 
 from msgspec import Struct
 
-from kbuild.bundle.envelope import read_envelope
-from kbuild.bundle.files import FileSet
 from kbuild.bundle.integrity import check_product, check_unit, read_listed
-from kbuild.bundle.keys import PublicKey
-from kbuild.bundle.layout import ATTESTATION
-from kbuild.bundle.statement import Statement, decode_statement
 from kbuild.errors import KbuildError
+from kbuild.files.sets import FileSet
 from kbuild.resolver.coverage import check_coverage, requirements, surplus_units
 from kbuild.resolver.request import Request, check_pins
 from kbuild.resolver.targets import target_refusals, target_warnings
 from kbuild.resolver.verified import _SEAL, Identity, VerifiedBundle, VerifiedUnit
+from kbuild.trust.envelope import read_envelope
+from kbuild.trust.keys import PublicKey
+from kbuild.trust.statement import ATTESTATION, Statement, decode_statement
 
 # Each unit's first failure, in the order in which they were found.
 _Failures = dict[str, KbuildError]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from kbuild.bundle.wheel_tags import MATCH_THE_TAG, broken_promises, wrong_platform
+from kbuild.bundle.wheels.tags import MATCH_THE_TAG, broken_promises, wrong_platform
 from kbuild.errors import UnsupportedTarget
 from kbuild.resolver.marlin_jit import marlin_jit_warnings
 from kbuild.resolver.request import Request

@@ -6,8 +6,8 @@ from typing import NoReturn, final
 from msgspec import Struct
 
 from kbuild.bundle.integrity import CheckedUnit as VerifiedUnit
-from kbuild.bundle.keys import PublicKey
-from kbuild.bundle.statement import Product
+from kbuild.trust.keys import PublicKey
+from kbuild.trust.statement import Product
 
 __all__ = ["Identity", "VerifiedBundle", "VerifiedUnit"]
 

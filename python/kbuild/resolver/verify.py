@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild.bundle.envelope import read_envelope
-from kbuild.bundle.files import in_folder
 from kbuild.bundle.integrity import file_errors
-from kbuild.bundle.keys import PublicKey, load_public_keys
-from kbuild.bundle.layout import ATTESTATION, PACKAGED_KEY
+from kbuild.bundle.layout import PACKAGED_KEY
 from kbuild.bundle.places import is_wheel, open_bundle_folder, read_steadily
-from kbuild.bundle.statement import decode_statement
 from kbuild.errors import ArtifactMismatch, UnreadableInput
+from kbuild.files.sets import in_folder
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import Resolution, resolve
 from kbuild.resolver.verified import VerifiedBundle
+from kbuild.trust.envelope import read_envelope
+from kbuild.trust.keys import PublicKey, load_public_keys
+from kbuild.trust.statement import ATTESTATION, decode_statement
 
 _BYTECODE = "__pycache__"  # which other processes may be writing at this moment
 

@@ -5,13 +5,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kbuild.bundle.keys import PublicKey
 from kbuild.bundle.layout import PACKAGED_BUNDLE
-from kbuild.bundle.wheel_files import open_wheel
-from kbuild.bundle.wheel_signing import authenticate_wheel, is_release, member_errors, name_errors
+from kbuild.bundle.wheels.files import open_wheel
+from kbuild.bundle.wheels.integrity import (
+    authenticate_wheel,
+    is_release,
+    member_errors,
+    name_errors,
+)
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import Resolution, resolve, resolve_no_units
 from kbuild.resolver.verified import Identity
+from kbuild.trust.keys import PublicKey
 
 
 def resolve_wheel(path: Path, trusted: Sequence[PublicKey], request: Request) -> Resolution:

@@ -8,7 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kbuild._native import is_linked
-from kbuild.bundle.cuda_wheels import CudaWheel, cuda_release, is_of_the_driver, wheel_of, wheels_of
+from kbuild.bundle.wheels.cuda_wheels import (
+    CudaWheel,
+    cuda_release,
+    is_of_the_driver,
+    wheel_of,
+    wheels_of,
+)
 from kbuild.errors import LoadFailed
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from kbuild.builder.compile import flags, generated
-from kbuild.builder.plan import PlannedUnit, WorkItem
+from kbuild.builder.compile.plan import PlannedUnit, WorkItem
 from kbuild.builder.toolchain import Toolchain
 from kbuild.builder.tree import ENGINE_INCLUDE_DIRS, SourcePath, SourceTree
 from kbuild.bundle.note import UnitRecord, library_name

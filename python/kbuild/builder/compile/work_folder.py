@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kbuild.builder.toolchain import Toolchain
-from kbuild.bundle.atomic import locked
 from kbuild.errors import WriteFailed
+from kbuild.files.atomic import locked
 
 
 class WorkFolder(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Self
 from kbuild.builder.digest import file_digest
 from kbuild.builder.progress import Progress
 from kbuild.builder.sources.archive import MAX_ARCHIVE_BYTES, Archive
-from kbuild.bundle.atomic import create_file
 from kbuild.errors import SourceUnavailable, WriteFailed
+from kbuild.files.atomic import create_file
 from kbuild.recipe.model import Pin
 
 

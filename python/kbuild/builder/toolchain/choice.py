@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild.builder.plan import Plan
+from kbuild.builder.compile.plan import Plan
 from kbuild.builder.progress import Progress
 from kbuild.builder.settings import CompilerSetting
 from kbuild.builder.toolchain.compilers import Toolchain

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from kbuild.builder.process import output_of
-from kbuild.bundle.atomic import replacing_file
 from kbuild.errors import ToolchainError
+from kbuild.files.atomic import replacing_file
 from kbuild.locations import cache_folder
 
 _SONAME = "libcuda.so.1"

@@ -15,8 +15,8 @@ from kbuild.builder.digest import digest_of
 from kbuild.builder.progress import Progress
 from kbuild.builder.sources.archive import regular_files
 from kbuild.builder.sources.pinned_file import PinnedFile, obtain
-from kbuild.bundle.atomic import locked, reporting_failure
 from kbuild.errors import InvalidUsage, ToolchainError
+from kbuild.files.atomic import locked, reporting_failure
 from kbuild.locations import compilers_folder
 from kbuild.targets.releases import dotted, undotted
 from kbuild.targets.table import Version

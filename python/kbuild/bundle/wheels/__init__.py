@@ -1,0 +1,1 @@
+"""The wheel format, as far as the gate and inspection must know it."""

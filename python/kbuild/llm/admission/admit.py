@@ -1,0 +1,76 @@
+"""Admission from end to end: a report, or the first refusal with its remedy."""
+
+import os
+from pathlib import Path
+
+from kbuild.errors import MissingCapability
+from kbuild.llm.admission.capabilities import Capabilities, from_recipe
+from kbuild.llm.admission.deployment import Deployment
+from kbuild.llm.admission.judge import components, serve
+from kbuild.llm.admission.remedies import Buildable, remedy
+from kbuild.llm.admission.report import Report
+from kbuild.llm.checkpoints.describe import describe
+from kbuild.llm.checkpoints.folder import read_checkpoint
+from kbuild.llm.checkpoints.model import Model
+from kbuild.locations import StrPath
+from kbuild.recipe.reader import BUILT_IN, load_recipe
+
+
+def admit_model(
+    path: StrPath,
+    capabilities: Capabilities,
+    deployment: Deployment,
+    *,
+    recipe: StrPath | None = None,
+    among_others: bool = False,
+) -> Report:
+    """`recipe` is what a bundle would be rebuilt from. It is read only to word a remedy.
+
+    The refusal of a model that stands `among_others` says which model it is about.
+    """
+    try:
+        model = describe(read_checkpoint(Path(path)), deployment.ignored_keys)
+        return _admit(model, deployment, capabilities, recipe)
+    except MissingCapability as refusal:
+        if among_others:
+            refusal.operation = f"{os.fspath(path)}: {refusal.operation}"
+        raise
+
+
+def _admit(
+    model: Model, deployment: Deployment, capabilities: Capabilities, recipe: StrPath | None
+) -> Report:
+    operations = []
+    for component in components(model, deployment):
+        try:
+            operations.append(serve(component, model, deployment, capabilities))
+        except MissingCapability as refusal:
+            buildable = _buildable(capabilities, os.fspath(recipe or BUILT_IN))
+            refusal.remedy = remedy(component, model, deployment, capabilities, buildable)
+            raise
+    kv_dtype = deployment.kv_dtype or model.kv_dtype
+    return Report(
+        model=model.path,
+        family=model.family,
+        dtype=model.activation,
+        kv_dtype=kv_dtype if "attention" in deployment.parts else None,
+        tp=deployment.tp,
+        parts=deployment.parts,
+        qkv="fused" if model.fused_qkv else "separate",
+        operations=tuple(operations),
+        notes=model.notes + _notes(model, deployment),
+    )
+
+
+def _buildable(offered: Capabilities, recipe: str) -> Buildable:
+    possible = from_recipe(load_recipe(recipe)) if offered.is_bundle else offered
+    return Buildable(possible, None if recipe == BUILT_IN else recipe)
+
+
+def _notes(model: Model, deployment: Deployment) -> tuple[str, ...]:
+    if deployment.parts == ("experts",) and not components(model, deployment):
+        return ("the model has no experts",)
+    own_cache = "attention" in deployment.parts and not deployment.kv_dtype
+    if own_cache and model.kv_dtype != model.activation:
+        return (f"the checkpoint declares a KV cache of {model.kv_dtype}; --kv-dtype overrides it",)
+    return ()

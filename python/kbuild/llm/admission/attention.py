@@ -1,0 +1,77 @@
+"""Which kernel serves a model's attention."""
+
+from kbuild.errors import MissingCapability
+from kbuild.llm.admission.capabilities import Capabilities
+from kbuild.llm.admission.exports import attention_state, serving_exports
+from kbuild.llm.admission.report import Operation
+from kbuild.llm.admission.sharding import Unfit, pieces_per_rank
+from kbuild.llm.checkpoints.model import Attention
+
+MAX_HEAD_SIZE = 256
+
+
+def serve_attention(
+    attention: Attention, capabilities: Capabilities, *, activation: str, kv_dtype: str, tp: int
+) -> Operation:
+    storage = f"paged {kv_dtype} KV cache"
+    try:
+        return _serve(attention, capabilities, activation, kv_dtype, tp, storage)
+    except Unfit as unfit:
+        raise MissingCapability("attention", storage, attention.geometry, str(unfit)) from None
+
+
+def _serve(
+    attention: Attention,
+    capabilities: Capabilities,
+    activation: str,
+    kv_dtype: str,
+    tp: int,
+    storage: str,
+) -> Operation:
+    if attention.features:
+        raise Unfit(f"no kernel computes {' or '.join(attention.features)}")
+    typed = [
+        kernel
+        for kernel in capabilities.matching(
+            operation="attention", activation=activation, kv=kv_dtype
+        )
+        if serving_exports(kernel, capabilities)
+    ]
+    if not typed:
+        raise Unfit(
+            f"{capabilities.origin} has no attention for the KV type {kv_dtype} "
+            f"with {activation} queries"
+        )
+
+    size = attention.head_dim
+    if size % 2 or size > MAX_HEAD_SIZE:
+        raise Unfit(f"a head size must be even and at most {MAX_HEAD_SIZE}, not {size}")
+    kernel = next((each for each in typed if each.traits.get("head_size") == size), None)
+    if kernel is None:
+        sizes = sorted({each.traits.get("head_size", "") for each in typed}, key=_numerically)
+        raise Unfit(
+            f"{capabilities.origin} has no head size {size}, only {', '.join(map(str, sizes))}"
+        )
+
+    if attention.query_heads % attention.kv_heads:
+        raise Unfit("the query heads must be a multiple of the KV heads")
+    return Operation(
+        kind="attention",
+        name="attention",
+        layers=attention.layers,
+        storage=storage,
+        shape={
+            "query_heads": pieces_per_rank(attention.query_span, tp),
+            "kv_heads": pieces_per_rank(attention.kv_span, tp),
+            "head_dim": size,
+        },
+        lowering="direct",
+        unit=kernel.unit,
+        variant=kernel.variant,
+        exports=serving_exports(kernel, capabilities),
+        state=attention_state(activation, kv_dtype),
+    )
+
+
+def _numerically(size: int | str) -> str:
+    return f"{size:>8}"

@@ -1,0 +1,77 @@
+"""How an operator means to run a model: the options that go with `--model` and `admit`."""
+
+import os
+from collections.abc import Iterable
+from typing import TypedDict, TypeVar, cast
+
+from msgspec import Struct
+
+from kbuild.errors import InvalidUsage
+from kbuild.llm.admission.report import Report
+from kbuild.llm.formats import element_type
+from kbuild.locations import StrPath
+
+PARTS = ("attention", "linear", "experts")
+MAX_TENSOR_PARALLEL = 1024
+
+_Model = TypeVar("_Model", bound=StrPath | Report)
+
+
+class DeploymentOptions(TypedDict, total=False):
+    """As the user gives them."""
+
+    tp: int
+    kv_dtype: str | None
+    only: str | Iterable[str]
+    ignore_keys: str | Iterable[str]
+
+
+class Deployment(Struct, frozen=True):
+    tp: int = 1
+    kv_dtype: str | None = None  # None: the model's own
+    parts: tuple[str, ...] = PARTS
+    ignored_keys: tuple[str, ...] = ()  # of the model's settings, which the user knows are harmless
+
+
+def parse_deployment(options: DeploymentOptions) -> Deployment:
+    tp = options.get("tp", 1)
+    if not isinstance(tp, int) or not 1 <= tp <= MAX_TENSOR_PARALLEL:
+        raise InvalidUsage(
+            f"the tensor-parallel size is from 1 to {MAX_TENSOR_PARALLEL}, not {tp!r}"
+        )
+    return Deployment(
+        tp=tp,
+        kv_dtype=_kv_dtype(options.get("kv_dtype")),
+        parts=_parts(_several(options.get("only", ()))),
+        ignored_keys=tuple(sorted(set(_several(options.get("ignore_keys", ()))))),
+    )
+
+
+def named_models(given: _Model | Iterable[_Model], options: DeploymentOptions) -> list[_Model]:
+    """One model or several, as a list. The options say nothing without one."""
+    models = [given] if isinstance(given, str | os.PathLike | Report) else list(given)
+    asked = dict(options, tp=options.get("tp", 1) != 1)
+    if not models and any(asked.get(name) for name in DeploymentOptions.__annotations__):
+        raise InvalidUsage(
+            "--tp, --kv-dtype, --only and --ignore-key ask about a model; name one with --model"
+        )
+    return cast("list[_Model]", models)
+
+
+def _several(words: str | Iterable[str]) -> Iterable[str]:
+    return [words] if isinstance(words, str) else words
+
+
+def _kv_dtype(spelling: str | None) -> str | None:
+    if spelling is None or spelling.strip().lower() == "auto":
+        return None
+    if dtype := element_type(spelling):
+        return dtype
+    raise InvalidUsage(f"{spelling!r} is no KV cache type; use auto, f16, bf16 or fp8")
+
+
+def _parts(lists: Iterable[str]) -> tuple[str, ...]:
+    asked = {word for each in lists for word in each.lower().replace(",", " ").split()}
+    if unknown := sorted(asked.difference(PARTS)):
+        raise InvalidUsage(f"{unknown[0]!r} is no part of a model; use {', '.join(PARTS)}")
+    return tuple(part for part in PARTS if part in asked) or PARTS

@@ -1,0 +1,119 @@
+"""Which kernel serves a linear layer or a layer's experts, and after which transform."""
+
+from msgspec.structs import replace
+
+from kbuild.errors import MissingCapability
+from kbuild.llm.admission import exports
+from kbuild.llm.admission.capabilities import Capabilities, Kernel
+from kbuild.llm.admission.lowering import PARTIAL_ACT_ORDER, Lowering, candidates
+from kbuild.llm.admission.report import Operation, Transform
+from kbuild.llm.admission.sharding import Shard, Unfit, exact_shard, largest_shard
+from kbuild.llm.checkpoints.model import Experts, Product
+from kbuild.llm.formats import FOREIGN, MXFP4, PER_CHANNEL, PLAIN, Format
+
+
+def serve_product(
+    product: Product, capabilities: Capabilities, *, activation: str, tp: int
+) -> Operation:
+    if product.format.layout == PLAIN:
+        return _left_to_engine(product, largest_shard(product, tp))
+    try:
+        return _serve(product, capabilities, activation, tp)
+    except Unfit as unfit:
+        raise MissingCapability(
+            product.title, str(product.format), product.geometry, str(unfit)
+        ) from None
+
+
+def _serve(product: Product, capabilities: Capabilities, activation: str, tp: int) -> Operation:
+    format = product.format
+    if format.layout == FOREIGN:
+        raise Unfit("no kernel reads this format")
+    if product.experts:
+        _check_experts(product.experts, format)
+    shard = exact_shard(product, tp)
+    lowerings = candidates(format, shard, product.kind)
+    lowering, kernel = _choose(product, lowerings, capabilities, activation)
+    names = exports.serving_exports(kernel, capabilities)
+    state = exports.linear_state(names, activation, _is_reordered(format, lowering))
+    return replace(
+        _left_to_engine(product, shard),
+        lowering="direct" if lowering.is_direct else "transform",
+        unit=kernel.unit,
+        variant=kernel.variant,
+        exports=names,
+        transform=None if lowering.is_direct else _transform(format, lowering, capabilities),
+        state=exports.experts_state() if product.experts else state,
+    )
+
+
+def _left_to_engine(product: Product, shard: Shard) -> Operation:
+    experts = product.experts
+    return Operation(
+        kind=product.kind,
+        name=product.name,
+        layers=product.layers,
+        storage=str(product.format),
+        shape=shard.shape | ({"experts": experts.count, "top_k": experts.top_k} if experts else {}),
+        lowering="engine",
+    )
+
+
+def _check_experts(experts: Experts, format: Format) -> None:
+    if not 1 <= experts.top_k <= experts.count:
+        raise Unfit("top_k must be from 1 to the number of experts")
+    if format.layout == MXFP4:
+        for size in (experts.hidden, experts.intermediate):
+            if size % MXFP4.block:
+                raise Unfit(
+                    f"MXFP4 needs hidden and intermediate sizes that are multiples of "
+                    f"{MXFP4.block}: {size} is not divisible by block size {MXFP4.block}"
+                )
+    if format.act_order:
+        raise Unfit("no kernel for experts computes act-order")
+
+
+def _choose(
+    product: Product, lowerings: tuple[Lowering, ...], capabilities: Capabilities, activation: str
+) -> tuple[Lowering, Kernel]:
+    format = product.format
+    for lowering in lowerings:
+        for kernel in capabilities.matching(
+            operation=product.kind,
+            activation=activation,
+            weight=format.values,
+            group=lowering.group,
+        ):
+            names = exports.serving_exports(kernel, capabilities)
+            cannot_reorder = exports.CLASSIC_PRODUCT in names and _is_reordered(format, lowering)
+            if names and not cannot_reorder:
+                return lowering, kernel
+    raise Unfit(
+        f"{capabilities.origin} has no {product.kind} kernel for {activation} activations and "
+        f"{format.values} weights with {_scales(format, lowerings[0])}"
+    )
+
+
+def _transform(format: Format, lowering: Lowering, capabilities: Capabilities) -> Transform:
+    transform = Transform(
+        target=f"Marlin {format.values}",
+        padded={"k": lowering.k, "n": lowering.n} if lowering.padded else None,
+    )
+    if not lowering.repacked:
+        return transform
+    export = exports.repack_export(format, lowering.k, lowering.n)
+    if unit := capabilities.unit_exporting(export):
+        return replace(transform, unit=unit, export=export)
+    raise Unfit(f"the weight must be repacked, and {capabilities.origin} has no {export}")
+
+
+def _is_reordered(format: Format, lowering: Lowering) -> bool:
+    return format.act_order and lowering.group != PER_CHANNEL
+
+
+def _scales(format: Format, lowering: Lowering) -> str:
+    if lowering.group == PARTIAL_ACT_ORDER:
+        return "act-order over a part of K"
+    if lowering.group == PER_CHANNEL:
+        return "one scale for each channel"
+    return f"group size {lowering.group}" + (" and act-order" if format.act_order else "")

@@ -1,0 +1,1 @@
+"""From a model's folder to the attention and the products that it needs."""

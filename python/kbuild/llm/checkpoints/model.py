@@ -1,0 +1,94 @@
+"""A model as admission sees it: one attention, and its products with equal layers folded."""
+
+from msgspec import Struct
+
+from kbuild.llm.formats import Axis, Format
+from kbuild.llm.formats.weights import Weight
+
+
+class Span(Struct, frozen=True):
+    """A stretch of an axis that tensor parallelism deals out: `count` pieces of `size`."""
+
+    count: int
+    size: int = 1
+    what: str = "channels"
+    replicated: bool = False  # more ranks than pieces may share each piece, as with KV heads
+    padded: bool = False  # engines fill it up to a multiple of the ranks, as with a vocabulary
+
+
+class Attention(Struct, frozen=True, kw_only=True):
+    layers: tuple[int, ...]
+    query_heads: int
+    kv_heads: int
+    head_dim: int
+    features: tuple[str, ...] = ()  # what it needs beyond softmax over the whole context
+
+    @property
+    def query_span(self) -> Span:
+        return Span(self.query_heads, self.head_dim, "query heads")
+
+    @property
+    def kv_span(self) -> Span:
+        return Span(self.kv_heads, self.head_dim, "KV heads", replicated=True)
+
+    @property
+    def geometry(self) -> str:
+        return f"query_heads={self.query_heads}, kv_heads={self.kv_heads}, head_dim={self.head_dim}"
+
+
+class Experts(Struct, frozen=True, kw_only=True):
+    hidden: int
+    intermediate: int
+    count: int
+    top_k: int
+
+    @property
+    def geometry(self) -> str:
+        return (
+            f"hidden={self.hidden}, intermediate={self.intermediate}, "
+            f"experts={self.count}, top_k={self.top_k}"
+        )
+
+
+class Product(Struct, frozen=True, kw_only=True):
+    """A linear layer, or one of the two products of a layer's experts."""
+
+    name: str
+    weight: Weight
+    split: Axis | None = None  # the axis that `spans` make up; None: each rank has it all
+    spans: tuple[Span, ...] = ()
+    geometry: str
+    layers: tuple[int, ...] = ()
+    experts: Experts | None = None
+
+    @property
+    def format(self) -> Format:
+        return self.weight.format
+
+    @property
+    def kind(self) -> str:
+        return "experts" if self.experts else "linear"
+
+    @property
+    def title(self) -> str:
+        where = f" (layers {layer_ranges(self.layers)})" if self.layers else ""
+        return f"{self.kind} {self.name}{where}"
+
+
+class Model(Struct, frozen=True, kw_only=True):
+    path: str
+    family: str
+    activation: str
+    kv_dtype: str  # where the request names none
+    fused_qkv: bool
+    attention: Attention
+    products: tuple[Product, ...]
+    notes: tuple[str, ...] = ()
+
+
+def layer_ranges(layers: tuple[int, ...]) -> str:
+    """(0, 1, 2, 5) as "0-2,5"."""
+    firsts = [layer for layer in layers if layer - 1 not in layers]
+    lasts = [layer for layer in layers if layer + 1 not in layers]
+    runs = zip(firsts, lasts, strict=True)
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -1,0 +1,165 @@
+"""Finds a module's weight: in the headers where they list it, else as the settings declare it."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from kbuild.errors import InvalidArtifact
+from kbuild.llm.checkpoints.companions import check_companions
+from kbuild.llm.checkpoints.safetensors import FLOATS, Tensor, Tensors
+from kbuild.llm.checkpoints.stored import (
+    VALUES,
+    holds_weight,
+    stored_outputs,
+    stored_weight,
+    values_leaf,
+)
+from kbuild.llm.formats import FOREIGN, UNQUANTISED, Format, element_type
+from kbuild.llm.formats.doubts import Doubt
+from kbuild.llm.formats.scheme import Scheme
+from kbuild.llm.formats.weights import Weight, validate
+
+_PLAIN_PREFIX = "model."
+# transformers has moved the language model within multimodal checkpoints more than once.
+_PREFIXES = (_PLAIN_PREFIX, "model.language_model.", "language_model.model.", "language_model.", "")
+_HEADS = ("lm_head", "language_model.lm_head")
+_STACKED_LEAVES = {"": "weight", "scale": "weight_scale", "scale_inv": "weight_scale_inv"}
+
+
+class ModuleFinder:
+    """Modules are named as within the language model: `layers.0.self_attn.q_proj`."""
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        headers: Mapping[str, Tensors],
+        unfinished: frozenset[str] | None,
+        *,
+        nested: bool,
+    ) -> None:
+        self.scheme = scheme
+        self.headers = _with_children(headers)
+        self.unlisted = 0  # projections that the headers were asked for in vain
+        self.doubts: list[Doubt] = []  # tensors of unknown use
+        self._unfinished = unfinished
+        found = (p for p in _PREFIXES if any(name.startswith(f"{p}layers.") for name in headers))
+        self._prefix = next(found, _PLAIN_PREFIX)
+        self._spellings = tuple(dict.fromkeys((self._prefix, *_PREFIXES[: 3 if nested else 1])))
+        # With both its ends under the usual names, a model has its projections under them too.
+        self.has_usual_names = all(
+            self._prefix + end in headers for end in ("embed_tokens", "norm")
+        )
+        self._checked: dict[object, Weight] = {}
+
+    def declared(self, module: str) -> Format:
+        return self.scheme.format_of([prefix + module for prefix in self._spellings])
+
+    def tensors(self, module: str) -> Tensors:
+        tensors = self.headers.get(self._prefix + module, {})
+        return tensors if holds_weight(tensors) else {}
+
+    def lists(self, module: str) -> bool:
+        return self._prefix + module in self.headers
+
+    def stacked(self, experts: str, product: str) -> Tensors:
+        """One expert's share of tensors such as `experts.down_proj_blocks`, which hold them all."""
+        tensors = self.headers.get(self._prefix + experts, {})
+        shares = {}
+        for name, tensor in tensors.items():
+            if name.startswith(product):
+                leaf = name.removeprefix(product).removeprefix("_")
+                shares[_STACKED_LEAVES.get(leaf, leaf)] = Tensor(tensor.dtype, tensor.shape[1:])
+        if shares and not holds_weight(shares):
+            self._require_values(f"{self._prefix}{experts}.{product}", self.scheme.base)
+            return {}
+        return shares
+
+    def outputs(self, module: str, tensors: Tensors) -> int | None:
+        return stored_outputs(self._if_stored(self.declared(module)), tensors) if tensors else None
+
+    def projection(self, module: str, shape: tuple[int, int]) -> Weight:
+        tensors, declared = self.tensors(module), self.declared(module)
+        if not tensors:
+            self.require_elsewhere(module, declared, expected=self.has_usual_names)
+            self.unlisted += 1
+        return self.weight(module, shape, declared, tensors)
+
+    def require_elsewhere(self, module: str, declared: Format, *, expected: bool) -> None:
+        """Of a module whose values no header lists: they must be in a file that is absent."""
+        if expected or self.lists(module):
+            self._require_values(self._prefix + module, declared)
+
+    def router(self, module: str, shape: tuple[int, int]) -> Weight:
+        """Quantisers leave routers alone, often without saying so; only a header says otherwise."""
+        tensors = self.tensors(module)
+        return self.weight(
+            module, shape, self.declared(module) if tensors else UNQUANTISED, tensors
+        )
+
+    def head(self, shape: tuple[int, int], *, tied: bool) -> Weight:
+        declared = self.scheme.format_of(_HEADS) if self.scheme.quantises_head else UNQUANTISED
+        for name in filter(self.headers.__contains__, _HEADS):
+            if holds_weight(tensors := self.headers[name]):
+                vocabulary = stored_outputs(self._if_stored(declared), tensors) or shape[0]
+                return self._read(name, (vocabulary, shape[1]), declared, tensors)
+            if not tied:
+                self._require_values(name, declared)
+        return self._read(_HEADS[0], shape, UNQUANTISED if tied else declared, {})
+
+    def weight(
+        self, module: str, shape: tuple[int, int], declared: Format, tensors: Tensors
+    ) -> Weight:
+        return self._read(self._prefix + module, shape, declared, tensors)
+
+    def embedding_type(self) -> str | None:
+        table = self.headers.get(f"{self._prefix}embed_tokens", {}).get("weight")
+        return element_type(table.dtype) if table and table.dtype in FLOATS else None
+
+    def _read(
+        self, name: str, shape: tuple[int, int], declared: Format, tensors: Tensors
+    ) -> Weight:
+        complete = self._is_complete(name)
+        key = (shape, declared, complete, *tensors.items())  # thousands of experts are alike
+        if (weight := self._checked.get(key)) is None:
+            weight = Weight(declared, shape)
+            if tensors:
+                weight = stored_weight(name, self._if_stored(declared), shape, tensors)
+            validate(name, weight)
+            if tensors and weight.format.layout != FOREIGN:
+                values = values_leaf(tensors)
+                self.doubts += (
+                    Doubt((leaf,), f"a tensor `{leaf}` beside {weight.format} values", name)
+                    for leaf in check_companions(name, weight, values, tensors, complete=complete)
+                    if leaf not in self.scheme.idle_tensors
+                )
+            self._checked[key] = weight = replace(weight, stored=None)
+        return weight
+
+    def _if_stored(self, declared: Format) -> Format:
+        return self.scheme.base if declared == UNQUANTISED else declared
+
+    def _is_complete(self, name: str) -> bool:
+        """Whether every tensor that the module has is in a header that was read."""
+        parent = name.rpartition(".")[0]
+        holders = (name, parent) if parent.endswith("experts") else (name,)  # they may be stacked
+        return self._unfinished is not None and self._unfinished.isdisjoint(holders)
+
+    def _require_values(self, name: str, declared: Format) -> None:
+        # A foreign format has its own names for its tensors, and its own refusal.
+        if self._is_complete(name) and declared.layout != FOREIGN:
+            raise InvalidArtifact(
+                name, f"its values are missing: it has none of {', '.join(VALUES)}"
+            )
+
+
+def _with_children(headers: Mapping[str, Tensors]) -> Mapping[str, Tensors]:
+    """What lies below a projection, such as `lora_A.weight`, counts among its tensors."""
+    merged = dict(headers)
+    for name, tensors in headers.items():
+        parent = name.rpartition(".")[0]
+        for owner in (parent, parent.rpartition(".")[0]):
+            if owner and holds_weight(headers.get(owner, {})):
+                below = name.removeprefix(f"{owner}.")
+                children = {f"{below}.{leaf}": each for leaf, each in tensors.items()}
+                merged[owner] = {**merged[owner], **children}
+    return merged

@@ -1,0 +1,41 @@
+"""A linked bundle with the built-in operations, which come from the native base class."""
+
+from collections.abc import Callable, Mapping
+from typing import final
+
+from kbuild._native import BuiltInBundle, signatures
+from kbuild.errors import BoundaryMismatch, InvalidUsage, MissingArtifact
+from kbuild.resolver.verified import VerifiedBundle
+from kbuild.runtime.linking import LinkedUnits
+
+
+@final
+class Kernels(LinkedUnits, BuiltInBundle):
+    """What `kbuild.load` returns. The code stays linked until the process ends."""
+
+    def __init__(self, verified: VerifiedBundle) -> None:
+        super().__init__(verified)
+        self._functions = self._typed_functions()
+
+    def function(self, export: str) -> Callable[..., None]:
+        """A built-in export with its C arguments, pointers as ints. A failure raises."""
+        if export in self._functions:
+            return self._functions[export]
+        for operator, exports in signatures().items():
+            if export in exports:
+                raise MissingArtifact(operator.rpartition(".")[2], operator)
+        raise InvalidUsage(f"{export} is no built-in export; call address({export!r}) with ctypes")
+
+    def _check_boundaries(self, verified: VerifiedBundle) -> None:
+        built_in = signatures()
+        for unit in verified:
+            check_signatures(built_in.get(unit.manifest.operator, {}), unit.manifest.signatures)
+
+
+def check_signatures(expected: Mapping[str, str], recorded: Mapping[str, str]) -> None:
+    """Refuse exports that lack the C types with which the operations would call them."""
+    for export, signature in sorted(expected.items()):
+        if recorded.get(export) != signature:
+            actual = recorded.get(export, "no recorded signature")
+            remedy = "build the bundle with the release of kbuild that loads it"
+            raise BoundaryMismatch(export, signature, f"{actual}; {remedy}")

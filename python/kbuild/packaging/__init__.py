@@ -1,0 +1,1 @@
+"""A bundle as something that pip installs."""

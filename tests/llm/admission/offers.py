@@ -1,0 +1,36 @@
+"""The built-in recipe's capabilities, and those of bundles made from parts of it."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from kbuild.llm.admission.capabilities import from_recipe
+from kbuild.recipe.reader import load_recipe
+
+recipe = cache(load_recipe)
+
+
+@cache
+def buildable():
+    return from_recipe(recipe())
+
+
+@cache
+def default_bundle(*units):
+    """The default variants of these units, or of the default units."""
+    return bundle_of(
+        {
+            name: [variant.name for variant in recipe().units[name].variants if variant.default]
+            for name in units or recipe().default_units
+        }
+    )
+
+
+def bundle_of(variants):
+    whole = buildable()
+    return replace(
+        whole,
+        kernels=tuple(k for k in whole.kernels if k.variant in variants.get(k.unit, ())),
+        exports={unit: whole.exports[unit] for unit in variants},
+        is_bundle=True,
+    )

@@ -1,0 +1,47 @@
+"""Each numerical test runs on the emulator, and under `-m gpu` on a real device."""
+
+import functools
+
+import pytest
+
+import kbuild
+from tests.emulator.device import real_device
+from tests.llm.kernels.problems import Problems
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "emulated":
+        return request.getfixturevalue("cuda")
+    # A process holds one libcudart.so.13, and any other test may load the stand-in.
+    if not all(item.get_closest_marker("gpu") for item in request.session.items):
+        pytest.skip("a real device needs a run of its own: pytest -m gpu")
+    found, reason = real_device()
+    return found or pytest.fail(f"no GPU here: {reason}")
+
+
+@pytest.fixture(scope="session")
+def verified(ferrum_bundle, ferrum_public_key):
+    return kbuild.verify(ferrum_bundle, trust=[ferrum_public_key])
+
+
+@pytest.fixture(scope="session")
+def load_once(verified):
+    """A function, since the units must be loaded after the runtime that they are to use."""
+    return functools.cache(lambda: kbuild.load(verified))
+
+
+@pytest.fixture
+def kernels(device, load_once):
+    return load_once()
+
+
+@pytest.fixture
+def problems(kernels, device):
+    return Problems(kernels, device)
+
+
+@pytest.fixture
+def emulated(cuda, load_once):
+    """Problems for tests that look at launches, which only the emulator can show."""
+    return Problems(load_once(), cuda)

@@ -1,0 +1,106 @@
+"""The mixture-of-experts product of vllm_moe_marlin."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kbuild import packing
+from tests.emulator.gpus import A100, RTX_4090, SMALL
+from tests.llm.kernels.layers import Format, random_layer
+from tests.llm.kernels.variants import EXPERTS
+
+pytestmark = pytest.mark.units
+
+GPTQ, AWQ = Format("u4b8", 128), Format("u4", 64)
+FP8, MXFP4 = Format("fp8", 128), Format("mxfp4", 32, "bf16")
+FORMATS = pytest.mark.parametrize("format", [GPTQ, AWQ, FP8, MXFP4], ids=str)
+
+
+@pytest.mark.parametrize(
+    ("block", "tokens"), [(8, 1), (8, 8), (8, 9), (16, 16), (16, 17), (64, 64), (64, 65)]
+)
+def test_an_experts_rows_on_both_sides_of_a_block(problems, block, tokens):
+    problems.experts(AWQ, [[2, 0]] * tokens, 256, 128, block=block).check()
+
+
+@pytest.mark.parametrize("variant", EXPERTS, ids=str)
+def test_a_long_k_without_the_routers_weights(problems, variant):
+    problems.experts(variant.format, problems.choices(6, 2, 3), 1280, 256, weighted=False).check()
+
+
+@FORMATS
+@pytest.mark.parametrize("block", [8, 32])
+def test_pairs_of_another_ranks_experts_are_left_alone(problems, format, block):
+    choices = problems.choices(21, 3, 5) - 2
+    problems.experts(format, np.maximum(choices, -1), 256, 192, block=block).check()
+
+
+@pytest.mark.parametrize("atomic_add", [False, True])
+def test_a_skipped_block_between_others(problems, atomic_add):
+    problem = problems.experts(GPTQ, [[0], [1], [2], [1]], 1024, 128)
+    expert_ids = problem["routing"].expert_ids
+    expert_ids.assign(np.where(expert_ids.numpy() == 1, -1, expert_ids.numpy()))
+    problem.expected[[1, 3]] = np.nan
+    problem.check(atomic_add=atomic_add)
+
+
+@pytest.mark.parametrize("atomic_add", [False, True])
+@pytest.mark.parametrize("multiprocessors", [1, 2, 3, 7])
+def test_a_skipped_block_reads_no_weights(emulated, multiprocessors, atomic_add):
+    """Wherever it lies among the blocks, and however these are shared out."""
+    emulated.device.imitate(replace(SMALL, multiprocessors=multiprocessors))
+    problem = emulated.experts(GPTQ, np.arange(7)[:, None], 384, 256)
+    skipped, routing = [0, 2, 3, 6], problem["routing"]
+    routing.expert_ids[: len(problem.expected)].assign([-1, 1, -1, -1, 4, 5, -1])
+    problem.expected[skipped] = np.nan
+    for expert in skipped:
+        emulated.device.forbid(problem["weight"].values[expert])
+    problem.check(atomic_add=atomic_add)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "block"), [(1, 8), (35, 8), (36, 16), (71, 16), (72, 32), (215, 48), (216, 64)]
+)
+def test_the_default_block_holds_an_experts_share_with_a_tenth_to_spare(tokens, block):
+    assert packing.route(np.zeros((tokens, 2), int), 10).block_size == block
+
+
+@pytest.mark.parametrize("experts", [1, 3, 16])
+def test_buffers_for_some_tokens_serve_fewer_whose_blocks_are_smaller(emulated, experts):
+    emulated.device.imitate(A100)
+    put = emulated.device.array
+    weight = packing.stack([random_layer(emulated.rng, GPTQ, 256, 128).packed] * experts).to(put)
+    most_needed = 0
+    for tokens in range(1, 300):
+        routing = packing.route(np.zeros((tokens, 1), int), experts)
+        needed = 128 * len(routing.sorted_token_ids) * (2 if routing.block_size == 8 else 1)
+        most_needed = max(most_needed, needed)  # by the formula of the C interface
+        assert emulated.kernels.experts_sizes(weight, routing.to(put)).scratch >= most_needed
+
+
+def test_every_block_skipped(problems):
+    problems.experts(GPTQ, [[-1, -1]] * 20, 256, 128).check()
+
+
+@pytest.mark.parametrize("weight", ["u4b8", "u4", "fp8"])
+def test_a_group_as_long_as_k(problems, weight):
+    problems.experts(Format(weight, 128), problems.choices(5, 2, 3), 128, 128).check()
+
+
+@FORMATS
+@pytest.mark.parametrize("atomic_add", [False, True])
+def test_each_way_of_adding_partial_sums(problems, format, atomic_add):
+    problem = problems.experts(format, problems.choices(5, 2, 2), 1024, 128)
+    problem.check(atomic_add=atomic_add, fp32_reduce=False)
+
+
+def test_many_more_blocks_than_multiprocessors(problems):
+    problems.experts(GPTQ, problems.choices(40, 4, 24), 256, 128, block=8).check()
+
+
+@FORMATS
+@pytest.mark.parametrize("block", [16, 64])
+def test_kernels_stay_inside_the_smaller_shared_memory_of_an_rtx_4090(emulated, format, block):
+    emulated.device.imitate(replace(RTX_4090, multiprocessors=SMALL.multiprocessors))
+    emulated.experts(format, emulated.choices(block, 2, 2), 768, 256, block=block).check()

@@ -1,0 +1,67 @@
+"""For each variant, problems that between them make the launcher choose every one of its kernels.
+
+A variant has a kernel for each of five row counts and three or four thread tiles. The launchers
+prefer large tiles, so a small one is reached by a shape that the large ones do not divide.
+"""
+
+from dataclasses import replace
+
+from tests.emulator.emulator import Emulator
+from tests.emulator.gpus import SMALL
+from tests.llm.kernels.variants import ATTENTION, CLASSIC, EXPERTS, LINEAR
+
+ROWS = (7, 13, 27, 41, 60)
+BLOCKS = (8, 16, 32, 48, 64)
+
+
+def _shapes(format):
+    """(K, N). In whole groups of 128, K is never an odd multiple of 64."""
+    return (256, 512), (256, 192), (256 if format.group == 128 else 192, 384)
+
+
+def _linear(problems, format):
+    for rows in ROWS:
+        for k, n in _shapes(format):
+            yield problems.linear(format, rows, k, n, bias=n == 192)
+
+
+def _classic(problems, format):
+    for rows in ROWS[1:]:
+        for k, n in ((256, 256), (256, 192), (256, 128), (192, 256), (192, 128)):
+            if k % format.group == 0:
+                yield problems.classic(format, rows, k, n)
+                yield problems.grouped(format, [rows, 3], k, n)
+
+
+def _experts(problems, format):
+    for block in BLOCKS:
+        choices = problems.choices(block + 3, 2, 2)
+        yield problems.experts(format, choices, 256, 192, block=block)
+        yield problems.experts(format, choices, *_shapes(format)[2], block=block)
+    # The largest tile is chosen when there is too little work to fill the multiprocessors.
+    if isinstance(problems.device, Emulator):
+        problems.device.imitate(replace(SMALL, multiprocessors=9))
+    for block in BLOCKS:
+        yield problems.experts(format, [[1]], 256, 256, block=block)
+
+
+def _attention(problems, format):
+    for addressed in (False, True):
+        yield problems.attention(format, [5, 37], addressed=addressed, version=1)
+        yield problems.attention(format, [530, 21], 2, 1, addressed=addressed, version=2)
+
+
+TOURS = {
+    variant: tour
+    for variants, tour in (
+        (CLASSIC, _classic),
+        (LINEAR, _linear),
+        (EXPERTS, _experts),
+        (ATTENTION, _attention),
+    )
+    for variant in variants
+}
+
+
+def tour(problems, variant):
+    return TOURS[variant](problems, variant.format)
