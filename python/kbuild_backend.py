@@ -19,7 +19,7 @@ from scikit_build_core.build import (
     prepare_metadata_for_build_wheel,
 )
 
-from kbuild.builder import settings
+from kbuild.builder.settings import given_bundle, read_settings
 from kbuild.errors import InvalidUsage, KbuildError
 
 __all__ = [
@@ -41,11 +41,12 @@ _NEEDED_ONLY_TO_COMPILE = ("cmake", "ninja")
 
 def get_requires_for_build_wheel(config_settings: Settings | None = None) -> list[str]:
     project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
-    compiles = not (settings.wants_no_units() or _given_bundle())
+    settings = read_settings()
+    compiles = not (settings.wants_no_units or given_bundle())
     unneeded = _NEEDED_ONLY_TO_RUN + (() if compiles else _NEEDED_ONLY_TO_COMPILE)
     requires = [each for each in project["dependencies"] if not each.startswith(unneeded)]
     # The build's environment holds no torch to conflict with, and pip's own options then apply.
-    if compiles and not any(settings.compiler(None, None)):
+    if compiles and not any(settings.compiler):
         requires += project["optional-dependencies"]["build"]
     return requires + scikit_build.get_requires_for_build_wheel(config_settings)
 
@@ -77,15 +78,11 @@ def _bundle(out: Path) -> Path | None:
     from kbuild.api.build import build
     from kbuild.cli.progress import showing_progress
 
-    if given := _given_bundle():
+    if given := given_bundle():
         if not given.is_dir():
             raise InvalidUsage(f"KBUILD_BUNDLE must name a bundle's folder, and {given} is none")
         return given
-    if settings.wants_no_units():
+    if read_settings().wants_no_units:
         return None
     with showing_progress() as progress:
         return build(out=out, progress=progress).path
-
-
-def _given_bundle() -> Path | None:
-    return settings.folder(None, "KBUILD_BUNDLE")

@@ -9,7 +9,6 @@ _PACKAGE = Path(__file__).resolve().parent
 
 # A wheel carries `manifests/` and `csrc/` under `_share/`; a checkout has them at its top.
 SHARE = _PACKAGE / "_share" if (_PACKAGE / "_share").is_dir() else _PACKAGE.parents[1]
-BUILT_IN_RECIPE = SHARE / "manifests" / "ferrum.toml"
 ENGINE_SOURCES = SHARE / "csrc" / "engine"
 
 INSTALLED_BUNDLE = _PACKAGE / "_bundle"

@@ -12,8 +12,8 @@ from importlib import metadata
 import pytest
 
 import kbuild
-from kbuild.builder import settings
 from kbuild.builder.progress import Progress
+from kbuild.builder.settings import read_settings
 from kbuild.builder.toolchain import choice, wheels
 from kbuild.builder.toolchain.wheels import PinnedRelease, fetched_toolkit, pinned_releases
 from kbuild.errors import SourceUnavailable
@@ -146,7 +146,7 @@ def test_the_order_of_compilers(toolkit_root, tmp_path, monkeypatch):
     default, later = pinned_releases()
 
     def chosen(toolkit=None, cuda=None, glibc=(2, 41)):
-        return choice.choose(settings.compiler(toolkit, cuda), glibc)
+        return choice.choose(read_settings(toolkit=toolkit, cuda=cuda).compiler, glibc)
 
     assert chosen(tmp_path, "13.2") == tmp_path
     assert chosen(cuda="13.0") == default

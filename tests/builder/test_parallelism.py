@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from kbuild.builder import settings
 from kbuild.builder.parallelism import read_resources
+from kbuild.builder.settings import read_settings
 from kbuild.errors import InvalidUsage
 
 GIB = 2**30
@@ -41,11 +41,11 @@ def test_jobs_fit_the_tightest_limit_on_sixteen_cores(tmp_path, monkeypatch, cas
 
 def test_the_flag_wins_over_max_jobs(monkeypatch):
     monkeypatch.setenv("MAX_JOBS", " 7 ")
-    assert (settings.job_count(None), settings.job_count(3)) == (7, 3)
+    assert (read_settings().job_count(), read_settings(jobs=3).job_count()) == (7, 3)
 
 
 @pytest.mark.parametrize("count", ["0", "-1", "many", "1.5"])
 def test_a_job_count_that_is_none_is_refused(monkeypatch, count):
     monkeypatch.setenv("MAX_JOBS", count)
     with pytest.raises(InvalidUsage, match="MAX_JOBS"):
-        settings.job_count(None)
+        read_settings().job_count()

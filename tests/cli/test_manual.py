@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import kbuild
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 from tests.support.checkpoints import gptq, llama, write_model
 from tests.support.manual import blocks, page
 from tests.support.programs import run
@@ -76,7 +76,7 @@ def test_the_other_tables_extend_the_first_recipe():
     recipe.write_text("\n".join(blocks("docs/recipes.md", "toml")))
     recipe.with_name("instance.cu").touch()
     assert kbuild.plan(recipe, variants="*").units[0].variants[0] == "float_x1"
-    assert load_recipe(recipe).pins["vllm"].sha256 == load_recipe().pins["vllm"].sha256
+    assert find_recipe(recipe).pins["vllm"].sha256 == find_recipe().pins["vllm"].sha256
 
 
 @pytest.mark.parametrize("name", ["README.md", *(f"docs/{p.name}" for p in ROOT.glob("docs/*"))])

@@ -3,7 +3,7 @@
 import pytest
 
 import kbuild
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 from tests.support.bundles import make_bundle, make_library
 from tests.support.checkpoints import gptq, llama, qwen_moe, write_model
 from tests.support.fatbins import container
@@ -22,7 +22,7 @@ from tests.support.fatbins import container
     ],
 )
 def test_verify(tmp_path, key, name, images, gpu, warned):
-    unit, code = load_recipe("ferrum").units[name], [container(*images.split())]
+    unit, code = find_recipe("ferrum").units[name], [container(*images.split())]
     library = make_library(name, unit.exports, operator=unit.operator, containers=code)
     bundle = make_bundle(tmp_path / "b", key, **{name: library})
     warnings = kbuild.verify(bundle, trust=key.public, gpus=gpu).warnings

@@ -2,7 +2,8 @@ import msgspec
 import pytest
 
 from kbuild.errors import InvalidRecipe, UnreadableInput
-from kbuild.recipe.reader import MAX_BYTES, built_in_requirements, load_recipe
+from kbuild.llm.ferrum import built_in_requirements, find_recipe
+from kbuild.recipe.reader import MAX_BYTES
 from tests.support.projects import RECIPE
 
 PIN = f'[pins.up]\npackage = "up"\nversion = "1"\nsha256 = "{"a" * 64}"\n'
@@ -14,7 +15,7 @@ def load(tmp_path):
     def load(text):
         path = tmp_path / "kbuild.toml"
         path.write_bytes(text.encode() if isinstance(text, str) else text)
-        return load_recipe(path)
+        return find_recipe(path)
 
     return load
 
@@ -52,7 +53,7 @@ def test_an_unreadable_recipe_names_the_cause(load, case):
 
 def test_a_missing_recipe_names_the_built_in_one(tmp_path):
     with pytest.raises(UnreadableInput, match="ferrum"):
-        load_recipe(tmp_path / "ferum")
+        find_recipe(tmp_path / "ferum")
 
 
 def edited(old, new):
@@ -117,11 +118,11 @@ def test_a_matrix_gives_one_variant_for_each_combination(load):
 
 
 def test_the_built_in_recipe_is_an_ordinary_file(load):
-    built_in = load_recipe("ferrum")
+    built_in = find_recipe("ferrum")
     copy = load(built_in.path.read_bytes())
     assert msgspec.structs.replace(copy, path=built_in.path) == built_in
     assert sum(len(built_in.units[name].exports) for name in built_in.default_units) == 20
 
 
 def test_a_verifier_reads_the_built_in_recipe_as_a_build_does():
-    assert built_in_requirements() == load_recipe()
+    assert built_in_requirements() == find_recipe()

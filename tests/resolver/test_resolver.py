@@ -10,7 +10,7 @@ from kbuild.bundle import integrity
 from kbuild.bundle.contents import BundleContents, bundle_files
 from kbuild.errors import InvalidUsage
 from kbuild.files.sets import in_memory
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import resolve
 from tests.support.bundles import make_library, make_recipe
@@ -31,7 +31,7 @@ def resolved(key, files_of):
 
 @pytest.fixture
 def recipe(tmp_path):
-    return lambda **units: load_recipe(make_recipe(tmp_path / "recipe.toml", **units))
+    return lambda **units: find_recipe(make_recipe(tmp_path / "recipe.toml", **units))
 
 
 def plain(*units):
@@ -137,7 +137,7 @@ def test_an_operator_maps_back_to_its_unit(resolved, recipe):
 
 def test_a_built_in_operator_is_held_to_the_built_in_exports(resolved):
     short = make_library("marlin", ["marlin_cuda"], operator="ferrum.cuda.marlin")
-    request = Request(built_in=load_recipe())
+    request = Request(known=find_recipe())
     assert failures(resolved(request, marlin=short)) == [
         ("MissingExport", "marlin", "marlin_cuda_moe")
     ]

@@ -7,14 +7,14 @@ import pytest
 
 from kbuild import _native
 from kbuild.errors import BoundaryMismatch, KernelError
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 from tests.runtime.operations import valid_call
 
 
 def test_the_loader_knows_exactly_the_built_in_recipes_exports():
     known = {operator: set(exports) for operator, exports in _native.signatures().items()}
     assert known == {
-        unit.operator: set(unit.exports) for unit in load_recipe("ferrum").units.values()
+        unit.operator: set(unit.exports) for unit in find_recipe("ferrum").units.values()
     }
 
 

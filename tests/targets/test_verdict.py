@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kbuild.errors import UnsupportedTarget
 from kbuild.targets.arch import Arch
-from kbuild.targets.gate import require_gpus
+from kbuild.targets.gate import require_driver, require_gpus
 from kbuild.targets.gpu_code import Container, Image, merge_alike
 from kbuild.targets.gpus import Driver, Gpu, parse_driver, parse_gpu
 from kbuild.targets.releases import undotted
@@ -167,6 +167,6 @@ def test_the_gate_without_jit():
 
 def test_the_gate_with_a_driver_alone():
     built = [container("sm_80 compute_80", "9.2", toolkit="13.2")]
-    require_gpus("a", built, [], parse_driver("580"))
+    require_driver("a", built, parse_driver("580"))
     with pytest.raises(UnsupportedTarget, match=r"CUDA 13.0 \(driver 580\) or later"):
-        require_gpus("a", built, [], parse_driver("575"))
+        require_driver("a", built, parse_driver("575"))

@@ -11,9 +11,9 @@ from kbuild.llm.admission.admit import admit_model
 from kbuild.llm.admission.capabilities import from_bundle, from_recipe
 from kbuild.llm.admission.deployment import DeploymentOptions, parse_deployment
 from kbuild.llm.admission.report import Report
+from kbuild.llm.ferrum import BUILT_IN, find_recipe
 from kbuild.locations import StrPath
 from kbuild.recipe.architectures import why_unbuildable
-from kbuild.recipe.reader import BUILT_IN, load_recipe
 from kbuild.targets.gate import require_gpus
 from kbuild.targets.gpus import Gpu, parse_gpu
 from kbuild.targets.verdict import judge, wrong_processor
@@ -44,7 +44,7 @@ def admit(
     options = DeploymentOptions(tp=tp, kv_dtype=kv_dtype, only=only, ignore_keys=ignore_keys)
     deployment = parse_deployment(options)
     target = None if gpu is None else parse_gpu(gpu)
-    buildable = load_recipe(recipe)
+    buildable = find_recipe(recipe)
     verified = None if bundle is None else _verified(bundle, trust)
     capabilities = from_recipe(buildable) if verified is None else from_bundle(verified)
     report = admit_model(model, capabilities, deployment, recipe=recipe)
@@ -65,7 +65,7 @@ def admit(
 
 
 def _warnings(verified: "VerifiedBundle", units: Iterable[str], gpu: Gpu) -> Iterator[str]:
-    from kbuild.resolver.marlin_jit import marlin_jit_warnings  # as slow to import as the resolver
+    from kbuild.llm.marlin_jit import marlin_jit_warnings  # as slow to import as the resolver
 
     for unit in units:
         yield from marlin_jit_warnings(verified[unit], gpu, None)

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from kbuild.api.plan import Choice, plan_for
-from kbuild.builder import settings
+from kbuild.api.plan import Choice, plan_for, settings_for
 from kbuild.builder.cache import Cache
 from kbuild.builder.compile.compiling import Compiler
 from kbuild.builder.compile.plan import Plan
 from kbuild.builder.engine import build_plan
 from kbuild.builder.progress import Progress
+from kbuild.builder.settings import Settings
 from kbuild.builder.toolchain import find_program
-from kbuild.builder.toolchain.choice import planned_release, toolchain_for
+from kbuild.builder.toolchain.choice import toolchain_for
 from kbuild.bundle.contents import bundle_files
 from kbuild.bundle.writer import check_destination, write_files
 from kbuild.errors import InvalidUsage
 from kbuild.files.sets import in_memory
+from kbuild.llm.ferrum import BUILT_IN, find_recipe
 from kbuild.locations import StrPath
-from kbuild.recipe.reader import BUILT_IN, load_recipe
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import resolve
 from kbuild.resolver.verified import VerifiedBundle
@@ -54,25 +54,26 @@ def build(
     """Compile, sign and verify a bundle. `out` changes only once all of that has succeeded."""
     progress = progress or Progress()
     # Whatever can be refused is refused before the first compile.
-    loaded = load_recipe(recipe)
-    asked = settings.compiler(toolkit, cuda)
-    plan = plan_for(loaded, planned_release(asked), choice)
-    _report_gaps(plan, progress)
+    loaded = find_recipe(recipe)
+    settings = settings_for(
+        choice, toolkit=toolkit, cuda=cuda, launcher=launcher, sources=sources, jobs=jobs
+    )
+    plan = plan_for(loaded, settings, choice)
+    _report_gaps(plan, settings, progress)
     destination = Path(out).expanduser()
     check_destination(destination)
     signer = _signer(key, unsigned, progress)
-    vendored = settings.folder(sources, "KBUILD_SOURCES")
-    tools = toolchain_for(asked, loaded, plan, vendored, progress)
-    program = settings.launcher(launcher)
+    tools = toolchain_for(settings.compiler, loaded, plan, settings.sources, progress)
+    program = settings.launcher
     compiler = Compiler(
         tools=tools,
         cache=Cache(),
-        jobs=settings.job_count(jobs),
+        jobs=settings.job_count(),
         launcher=find_program(program, "install the launcher") if program else None,
         progress=progress,
     )
 
-    built = build_plan(loaded, plan, compiler, vendored)
+    built = build_plan(loaded, plan, compiler, settings.sources)
     # An unsigned bundle passes the same gate, under a key that is then thrown away.
     proof = signer or parse_signing_key(generate_private_pem(), "a new key")
     files = bundle_files(built.contents, [proof])
@@ -82,11 +83,11 @@ def build(
     return BuildResult(destination, plan, built.compiled, verified if signer else None)
 
 
-def _report_gaps(plan: Plan, progress: Progress) -> None:
+def _report_gaps(plan: Plan, settings: Settings, progress: Progress) -> None:
     for gap in plan.gaps:
         progress.notice(f"warning: {gap}")
     if not plan.units:
-        way_out = "unset KBUILD_UNITS" if settings.wants_no_units() else "see `kbuild plan`"
+        way_out = "unset KBUILD_UNITS" if settings.wants_no_units else "see `kbuild plan`"
         raise InvalidUsage(f"there is nothing to build, since no unit is selected; {way_out}")
 
 

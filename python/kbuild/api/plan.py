@@ -1,20 +1,20 @@
 """`kbuild.plan`: what a build would compile."""
 
 from collections.abc import Iterable, Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
-from kbuild.builder import settings
 from kbuild.builder.compile.plan import Plan
 from kbuild.builder.compile.planning import make_plan
 from kbuild.builder.compile.selection import select
-from kbuild.builder.settings import Names
+from kbuild.builder.settings import Settings, read_settings
 from kbuild.builder.toolchain.choice import planned_release
 from kbuild.errors import UnsupportedTarget
 from kbuild.llm.admission.deployment import DeploymentOptions, named_models, parse_deployment
 from kbuild.llm.admission.report import Report
-from kbuild.locations import BUILT_IN_RECIPE, StrPath
+from kbuild.llm.ferrum import BUILT_IN, BUILT_IN_RECIPE, find_recipe
+from kbuild.locations import StrPath
 from kbuild.recipe.model import Recipe
-from kbuild.recipe.reader import BUILT_IN, load_recipe
+from kbuild.spelling import Names
 from kbuild.targets.arch import Target
 from kbuild.targets.arch_list import check_known, parse_arch_list
 
@@ -37,22 +37,28 @@ def plan(
     **choice: Unpack[Choice],
 ) -> Plan:
     """The units, variants and kernels that `build` would compile. Downloads nothing."""
-    release = planned_release(settings.compiler(toolkit, cuda))
-    return plan_for(load_recipe(recipe), release, choice)
+    settings = settings_for(choice, toolkit=toolkit, cuda=cuda)
+    return plan_for(find_recipe(recipe), settings, choice)
 
 
-def plan_for(recipe: Recipe, release: tuple[int, int], choice: Choice) -> Plan:
+def settings_for(choice: Choice, **others: Any) -> Settings:
     if unknown := choice.keys() - Choice.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    targets = parse_arch_list(settings.arch_list(choice.get("arch")))
+    units, variants = choice.get("units", ()), choice.get("variants", ())
+    return read_settings(units=units, variants=variants, arch=choice.get("arch"), **others)
+
+
+def plan_for(recipe: Recipe, settings: Settings, choice: Choice) -> Plan:
+    release = planned_release(settings.compiler)
+    targets = parse_arch_list(settings.arch)
     check_known(targets, release)
-    if settings.wants_no_units(choice.get("units", ())):
+    if settings.wants_no_units:
         return make_plan(recipe, {}, targets)
 
-    units = settings.names(choice.get("units", ()), "KBUILD_UNITS")
-    variants = settings.names(choice.get("variants", ()), "KBUILD_VARIANTS")
     reports = _reports(recipe, targets, choice)
-    selection = select(recipe, units, variants, [report.needs for report in reports])
+    selection = select(
+        recipe, settings.units, settings.variants, [report.needs for report in reports]
+    )
     made_for = sorted({(each.dtype, each.kv_dtype or "", each.tp) for each in reports})
     result = make_plan(recipe, selection, targets, made_for)
 

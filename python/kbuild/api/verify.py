@@ -15,12 +15,14 @@ from kbuild.llm.admission.deployment import (
     named_models,
     parse_deployment,
 )
+from kbuild.llm.ferrum import built_in_requirements, find_recipe
+from kbuild.llm.marlin_jit import marlin_jit_warnings
 from kbuild.locations import StrPath
-from kbuild.recipe.reader import built_in_requirements, load_recipe
 from kbuild.resolver.request import Request, parse_digest, parse_release
 from kbuild.resolver.resolve import Resolution
 from kbuild.resolver.verified import VerifiedBundle
 from kbuild.resolver.verify import resolve_installed, resolve_path
+from kbuild.spelling import several, split_names
 from kbuild.targets.gpus import parse_driver, parse_gpu
 from kbuild.trust.choice import KeyPaths, trusted_keys
 
@@ -83,14 +85,15 @@ def make_request(
 ) -> Request:
     # An empty string is an unset shell variable, not the absence of a check: it is parsed too.
     request = Request(
-        recipe=None if recipe is None else load_recipe(recipe),
-        built_in=built_in_requirements() if recipe is None else None,
-        units=tuple(name.strip() for names in _several(units) for name in names.split(",")),
+        recipe=None if recipe is None else find_recipe(recipe),
+        known=built_in_requirements() if recipe is None else None,
+        units=tuple(name for each in several(units) for name in split_names(each) or [each]),
         release=None if expect is None else parse_release(expect),
         inputs_digest=None if inputs is None else parse_digest(inputs),
-        gpus=tuple(dict.fromkeys(map(parse_gpu, _several(gpus)))),
+        gpus=tuple(dict.fromkeys(map(parse_gpu, several(gpus)))),
         driver=None if driver is None else parse_driver(driver),
         allow_jit=not no_jit,
+        cautions=(marlin_jit_warnings,),
     )
     if no_jit and not request.gpus:
         raise InvalidUsage("--no-jit asks about a GPU; name one with --gpu")
@@ -122,7 +125,3 @@ def _with_models(resolution: Resolution, workload: Workload, request: Request) -
                 error.remedy += " (only the units named with --unit were asked)"
             refusals.append(error)
     return Resolution(resolution.identity, tuple(refusals)) if refusals else resolution
-
-
-def _several(names: str | Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)

@@ -8,9 +8,9 @@ from kbuild.bundle.reader import SoundBundle, read_bundle_folder
 from kbuild.bundle.wheels.files import open_wheel, write_wheel
 from kbuild.errors import InvalidUsage
 from kbuild.files.sets import lies_inside
+from kbuild.llm.ferrum import built_in_requirements
 from kbuild.packaging.distribution import make_distribution
 from kbuild.packaging.wheel_bundle import finding_cuda_wheels, with_bundle
-from kbuild.recipe.reader import built_in_requirements
 from kbuild.resolver.coverage import check_coverage, requirements
 from kbuild.resolver.request import Request
 from kbuild.resolver.targets import check_targets
@@ -99,7 +99,7 @@ def _as_packed(
 def _check_units(bundle: SoundBundle) -> None:
     """So that no wheel is made whose `load()` could only refuse."""
     held = {unit.manifest.operator: unit.manifest for unit in bundle.units}
-    request = Request(built_in=built_in_requirements())
+    request = Request(known=built_in_requirements())
     for required in requirements(request, held):
         check_coverage(required, held[required.operator])
     for unit in bundle.units:

@@ -1,18 +1,17 @@
-"""The environment's say in a build. An argument that is given wins."""
+"""A build's settings, from its arguments and the environment. An argument that is given wins."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from kbuild.builder.parallelism import read_resources
 from kbuild.errors import InvalidUsage
 from kbuild.locations import StrPath
+from kbuild.spelling import Names, several, split_names
 
 DEFAULT_ARCH = "8.0+PTX"
 NO_UNITS = "none"
-
-Names = str | Iterable[str]
+MAX_JOBS = 4096
 
 
 class CompilerSetting(NamedTuple):
@@ -22,48 +21,67 @@ class CompilerSetting(NamedTuple):
     cuda: str | None = None
 
 
-def names(given: Names, variable: str) -> list[str]:
-    """Each item may itself be a list, with commas, semicolons or spaces."""
-    text = given if isinstance(given, str) else " ".join(given)
-    text = text or os.environ.get(variable, "")
-    return list(dict.fromkeys(text.translate(str.maketrans(",;\"'", "    ")).split()))
+class Settings(NamedTuple):
+    units: tuple[str, ...]
+    variants: tuple[str, ...]
+    arch: str
+    compiler: CompilerSetting
+    launcher: str | None
+    sources: Path | None  # what `kbuild vendor` made
+    jobs: str | None  # as typed, since a MAX_JOBS that is meant for another tool stops no plan
+
+    @property
+    def wants_no_units(self) -> bool:
+        return [name.lower() for name in self.units] == [NO_UNITS]
+
+    def job_count(self) -> int:
+        if self.jobs is None:
+            return read_resources().jobs
+        if not (self.jobs.isdecimal() and 1 <= int(self.jobs) <= MAX_JOBS):
+            raise InvalidUsage(
+                f"the job count (--jobs, MAX_JOBS) is from 1 to {MAX_JOBS}, not {self.jobs!r}"
+            )
+        return int(self.jobs)
 
 
-def wants_no_units(given: Names = ()) -> bool:
-    return [name.lower() for name in names(given, "KBUILD_UNITS")] == [NO_UNITS]
+def read_settings(
+    *,
+    units: Names = (),
+    variants: Names = (),
+    arch: Names | None = None,
+    toolkit: StrPath | None = None,
+    cuda: str | None = None,
+    launcher: StrPath | None = None,
+    sources: StrPath | None = None,
+    jobs: int | None = None,
+) -> Settings:
+    if arch is None:
+        arch = _variable("KBUILD_ARCH") or _variable("TORCH_CUDA_ARCH_LIST") or DEFAULT_ARCH
+    if not (toolkit or cuda):
+        toolkit, cuda = _variable("KBUILD_TOOLKIT"), _variable("KBUILD_CUDA")
+    return Settings(
+        units=_names(units, "KBUILD_UNITS"),
+        variants=_names(variants, "KBUILD_VARIANTS"),
+        arch=" ".join(several(arch)),
+        compiler=CompilerSetting(_folder(toolkit), cuda and str(cuda).strip()),
+        launcher=os.fspath(launcher) if launcher else _variable("KBUILD_LAUNCHER"),
+        sources=_folder(sources or _variable("KBUILD_SOURCES")),
+        jobs=_variable("MAX_JOBS") if jobs is None else str(jobs),
+    )
 
 
-def arch_list(given: Names | None) -> str:
-    if given is not None:
-        return given if isinstance(given, str) else " ".join(given)
-    return _first_set("KBUILD_ARCH", "TORCH_CUDA_ARCH_LIST") or DEFAULT_ARCH
+def given_bundle() -> Path | None:
+    """A bundle that exists, for a wheel to take in place of a build."""
+    return _folder(_variable("KBUILD_BUNDLE"))
 
 
-def folder(given: StrPath | None, variable: str) -> Path | None:
-    chosen = given or _first_set(variable)
-    return Path(chosen).expanduser().absolute() if chosen else None
+def _names(given: Names, variable: str) -> tuple[str, ...]:
+    return split_names(" ".join(several(given)) or _variable(variable) or ())
 
 
-def compiler(toolkit: StrPath | None, cuda: str | None) -> CompilerSetting:
-    if toolkit or cuda:
-        return CompilerSetting(
-            folder(toolkit, "KBUILD_TOOLKIT") if toolkit else None, cuda and str(cuda).strip()
-        )
-    return CompilerSetting(folder(None, "KBUILD_TOOLKIT"), _first_set("KBUILD_CUDA"))
+def _folder(path: StrPath | None) -> Path | None:
+    return Path(path).expanduser().absolute() if path else None
 
 
-def launcher(given: StrPath | None) -> str | None:
-    return os.fspath(given) if given else _first_set("KBUILD_LAUNCHER")
-
-
-def job_count(given: int | None) -> int:
-    chosen = _first_set("MAX_JOBS") if given is None else str(given)
-    if chosen is None:
-        return read_resources().jobs
-    if not (chosen.isdecimal() and 1 <= int(chosen) <= 4096):
-        raise InvalidUsage(f"the job count (--jobs, MAX_JOBS) is from 1 to 4096, not {chosen!r}")
-    return int(chosen)
-
-
-def _first_set(*variables: str) -> str | None:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in variables)), None)
+def _variable(name: str) -> str | None:
+    return os.environ.get(name, "").strip() or None

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kbuild.recipe.model import Derived, Fault, KernelCounts, Pin, RecipeFile, Unit, VariantMatrix
-from kbuild.recipe.spelling import suggestion
+from kbuild.spelling import suggestion
 
 MAX_UNITS = 1024
 MAX_VARIANTS = 4096  # of one unit

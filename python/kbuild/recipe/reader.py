@@ -1,19 +1,18 @@
 """From a TOML file to a checked recipe."""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from kbuild.errors import InvalidRecipe, UnreadableInput
-from kbuild.locations import BUILT_IN_RECIPE, StrPath
+from kbuild.locations import StrPath
 from kbuild.recipe import model
 from kbuild.recipe.model import Fault, Recipe
-from kbuild.recipe.spelling import suggestion
+from kbuild.spelling import suggestion
 
-BUILT_IN = "ferrum"
 MAX_BYTES = 4 * 2**20
 
 _TABLE_KINDS: dict[str, type[model.Record]] = {
@@ -27,12 +26,12 @@ _TABLE_KINDS: dict[str, type[model.Record]] = {
 }
 
 
-def load_recipe(recipe: StrPath = BUILT_IN) -> Recipe:
-    """Read a recipe file, or the built-in recipe by its name."""
+def load_recipe(recipe: StrPath, named: Mapping[str, Path] = {}) -> Recipe:
+    """Read a recipe file, or one of those that are `named`."""
     from kbuild.recipe.checks import faults_of  # which `kbuild verify` seldom needs
 
-    path = BUILT_IN_RECIPE if recipe == BUILT_IN else Path(recipe)
-    document = _read_toml(path)
+    path = named[recipe] if isinstance(recipe, str) and recipe in named else Path(recipe)
+    document = _read_toml(path, named)
     _refuse_first(path, _format_faults(document))
     try:
         written = msgspec.convert(document, model.RecipeFile)
@@ -43,12 +42,12 @@ def load_recipe(recipe: StrPath = BUILT_IN) -> Recipe:
     return Recipe(**msgspec.structs.asdict(written), path=path.resolve())
 
 
-def built_in_requirements() -> Recipe:
-    """The built-in recipe for a verifier, which need not check again what the tests have."""
-    return msgspec.convert(_read_toml(BUILT_IN_RECIPE) | {"path": BUILT_IN_RECIPE}, Recipe)
+def load_shipped_recipe(path: Path) -> Recipe:
+    """Quicker, for a recipe that comes with kbuild: the tests have checked it."""
+    return msgspec.convert(_read_toml(path) | {"path": path}, Recipe)
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def _read_toml(path: Path, names: Iterable[str] = ()) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -56,7 +55,7 @@ def _read_toml(path: Path) -> dict[str, Any]:
             raise UnreadableInput(str(path), f"a recipe may have at most {MAX_BYTES} bytes")
         return tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
-        way_out = f"a recipe is a TOML file, or the name {BUILT_IN}"
+        way_out = ", or the name ".join(["a recipe is a TOML file", *names])
         raise UnreadableInput(str(path), f"{error.strerror}; {way_out}") from error
     except UnicodeDecodeError as error:
         raise UnreadableInput(str(path), f"it is not UTF-8 ({error}); save it as UTF-8") from error

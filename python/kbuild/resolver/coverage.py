@@ -16,8 +16,8 @@ from kbuild.errors import (
     WrongBackend,
 )
 from kbuild.recipe.model import Recipe
-from kbuild.recipe.spelling import suggestion
 from kbuild.resolver.request import Request
+from kbuild.spelling import suggestion
 
 BACKEND = "cuda"
 
@@ -33,8 +33,8 @@ def requirements(request: Request, held: Mapping[str, Manifest]) -> list[Require
     """The units that must be there, in order. `held` is the bundle's manifests, by operator."""
     if request.recipe:
         return _of_recipe(request.recipe, request.units, held)
-    built_in = _declared(request.built_in)
-    by_operator = {each.operator: each for each in built_in.values()}
+    known = _declared(request.known)
+    by_operator = {each.operator: each for each in known.values()}
     own = {
         manifest.unit: by_operator.get(operator) or _as_it_says(manifest)
         for operator, manifest in held.items()
@@ -44,7 +44,7 @@ def requirements(request: Request, held: Mapping[str, Manifest]) -> list[Require
     named = dict.fromkeys(request.units)
     absent = [unit for unit in named if unit not in own]
     return [own[unit] for unit in own if unit in named] + [
-        built_in.get(unit) or Requirement(unit, "not known", frozenset(), 1) for unit in absent
+        known.get(unit) or Requirement(unit, "not known", frozenset(), 1) for unit in absent
     ]
 
 

@@ -1,26 +1,32 @@
 """What a caller asks of a bundle, beyond a trusted signature."""
 
 import re
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
 from kbuild.errors import InvalidUsage, ProductMismatch
 from kbuild.recipe.model import Recipe
+from kbuild.resolver.verified import VerifiedUnit
 from kbuild.targets.gpus import Driver, Gpu
 from kbuild.trust.statement import Product
+
+Caution = Callable[[VerifiedUnit, Gpu, Driver | None], Iterable[str]]
 
 
 class Request(Struct, frozen=True, kw_only=True):
     recipe: Recipe | None = None
     units: tuple[str, ...] = ()
     # With no recipe, a unit that has one of this recipe's operators is still held to it.
-    built_in: Recipe | None = None
+    known: Recipe | None = None
     release: tuple[str, str] | None = None  # name and version
     inputs_digest: str | None = None
     gpus: tuple[Gpu, ...] = ()
     driver: Driver | None = None
     allow_jit: bool = True
     platforms: tuple[str, ...] = ()  # the tags of the wheel that carries it
+    # What the caller knows against particular units on particular GPUs, as warnings.
+    cautions: tuple[Caution, ...] = ()
 
 
 def parse_release(text: str) -> tuple[str, str]:

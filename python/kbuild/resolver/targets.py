@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING
 
 from kbuild.bundle.wheels.tags import MATCH_THE_TAG, broken_promises, wrong_platform
 from kbuild.errors import UnsupportedTarget
-from kbuild.resolver.marlin_jit import marlin_jit_warnings
 from kbuild.resolver.request import Request
 from kbuild.resolver.verified import VerifiedBundle, VerifiedUnit
-from kbuild.targets.gate import require_gpus, require_no_torch, require_platform
+from kbuild.targets.gate import require_driver, require_gpus, require_no_torch, require_platform
 from kbuild.targets.gpus import Driver, Gpu
 from kbuild.targets.verdict import BEST_FIRST, Runs, images_taken, judge, wrong_processor
 
@@ -32,7 +31,7 @@ def target_refusals(unit: VerifiedUnit, request: Request) -> list[UnsupportedTar
     try:
         require_no_torch(unit.name, binary.needed, binary.torch_symbols)
         refusals = [one for gpu in request.gpus if (one := _refusal_on(gpu, unit, request))]
-        require_gpus(unit.name, binary.containers, (), request.driver)
+        require_driver(unit.name, binary.containers, request.driver)
     except UnsupportedTarget as refusal:
         return refusals or [refusal]
     return refusals
@@ -45,15 +44,16 @@ def target_warnings(unit: VerifiedUnit, request: Request) -> Iterator[str]:
     ):
         yield f"{unit.name}: {broken}"
     for gpu in request.gpus:
-        yield from _warnings_on(gpu, unit, request.driver)
+        for caution in request.cautions:
+            yield from caution(unit, gpu, request.driver)
+        yield from _stub_warnings(gpu, unit, request.driver)
     if request.gpus and (count := unit.binary.opaque_images):
         yield f"{count} of the GPU images of {unit.name} could not be read, and were not judged"
 
 
-def _warnings_on(gpu: Gpu, unit: VerifiedUnit, driver: Driver | None) -> Iterator[str]:
+def _stub_warnings(gpu: Gpu, unit: VerifiedUnit, driver: Driver | None) -> Iterator[str]:
     from kbuild.binary.images import stub_kernels  # only a question about a GPU needs it
 
-    yield from marlin_jit_warnings(unit, gpu, driver)
     containers = unit.binary.each_container
     taken = images_taken(containers, gpu, driver)
     stubs = stub_kernels(unit.library, unit.manifest.library, [taken.get(c) for c in containers])
@@ -77,9 +77,9 @@ def check_host(verified: VerifiedBundle, host: "Host") -> None:
         require_platform(unit.name, unit.binary.machine, unit.binary.symbol_versions, host)
         every = unit.binary.containers
         hopeless = [gpu for gpu in host.gpus if judge(every, gpu, host.driver).runs == "no"]
-        if hopeless:
-            require_gpus(unit.name, every, hopeless, host.driver)
+        require_gpus(unit.name, every, hopeless, host.driver)
         require_gpus(unit.name, unit.manifest.containers, host.gpus, host.driver)
+        require_driver(unit.name, unit.manifest.containers, host.driver)
 
 
 def _refusal_on(gpu: Gpu, unit: VerifiedUnit, request: Request) -> UnsupportedTarget | None:
@@ -102,7 +102,7 @@ def _refusal_on(gpu: Gpu, unit: VerifiedUnit, request: Request) -> UnsupportedTa
 def _limit_of_the_recipe(unit: VerifiedUnit, gpu: Gpu, request: Request) -> str | None:
     from kbuild.recipe.architectures import why_unbuildable  # only a refusal needs it
 
-    recipe = request.recipe or request.built_in
+    recipe = request.recipe or request.known
     declared = recipe.units.get(unit.name) if recipe else None
     if recipe and declared and declared.operator == unit.manifest.operator:
         return why_unbuildable(recipe, unit.name, gpu.arch)

@@ -22,13 +22,17 @@ def require_gpus(
     *,
     no_jit: bool = False,
 ) -> None:
-    """Refuse at the first GPU on which the unit does not wholly run. A driver alone counts too."""
+    """Refuse at the first GPU on which the unit does not wholly run."""
     for gpu in gpus:
         verdict = judge(containers, gpu, driver)
         if not verdict.ok:
             raise UnsupportedTarget(unit, str(gpu), verdict.reason, verdict.remedy)
         if no_jit and verdict.runs == "jit":
             raise UnsupportedTarget(unit, f"{gpu} without JIT", verdict.reason, verdict.remedy)
+
+
+def require_driver(unit: str, containers: Sequence[Container], driver: Driver | None) -> None:
+    """Refuse a driver that is too old for the unit on any GPU."""
     if driver and (need := driver_floor(containers)) and need.cuda > driver.cuda:
         remedy = f"upgrade the driver to {describe_driver(need.cuda)} or later"
         raise UnsupportedTarget(unit, "this driver", too_old(need, driver), remedy)

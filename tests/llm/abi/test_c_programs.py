@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 from tests.llm.abi import exports as abi
 from tests.llm.abi.refusals import bad_pointer_status
 from tests.support.manual import blocks
@@ -50,7 +50,7 @@ def all_exports(ferrum_bundle, toolkit_root, tmp_path_factory):
 @pytest.mark.units
 def test_a_c_program_links_all_20_exports(all_exports):
     reports, _ = all_exports
-    recipe = load_recipe("ferrum")
+    recipe = find_recipe("ferrum")
     exports = {name for unit in recipe.default_units for name in recipe.units[unit].exports}
     assert len(exports) == 20
     assert exports <= reports.keys()

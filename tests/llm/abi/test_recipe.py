@@ -8,12 +8,12 @@ import pytest
 from kbuild import plan
 from kbuild.binary.images import iter_kernels
 from kbuild.bundle.manifest import decode_manifest
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 from kbuild.targets.floors import floors
 from tests.llm.abi import exports as abi
 from tests.support.projects import ROOT
 
-RECIPE = load_recipe("ferrum")
+RECIPE = find_recipe("ferrum")
 MANYLINUX_2_28 = {"GLIBC": (2, 28), "GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11)}
 
 every_unit = pytest.mark.parametrize("unit", RECIPE.units)

@@ -5,9 +5,9 @@ from functools import cache
 from msgspec.structs import replace
 
 from kbuild.llm.admission.capabilities import from_recipe
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 
-recipe = cache(load_recipe)
+recipe = cache(find_recipe)
 
 
 @cache

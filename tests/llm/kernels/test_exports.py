@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from kbuild import packing
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 from tests.llm.kernels import raw
 from tests.llm.kernels.caches import CacheFormat
 from tests.llm.kernels.layers import DTYPES, Format, random_e4m3
@@ -98,7 +98,7 @@ CLEAR_PROFILE = "ferrum_vllm_marlin_moe_clear_profile_config"
 
 
 def test_no_export_of_the_default_units_is_left_out():
-    recipe = load_recipe("ferrum")
+    recipe = find_recipe("ferrum")
     exports = [export for unit in recipe.default_units for export in recipe.units[unit].exports]
     assert len(exports) == 20
     assert sorted(exports) == sorted([*COMPUTING, SET_PROFILE, CLEAR_PROFILE])

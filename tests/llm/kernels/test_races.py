@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kbuild
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 from tests.emulator.ptx.faults import Race
 from tests.emulator.ptx.schedules import IN_STEP, LATE_COPIES, Schedule, ahead, behind
 from tests.llm.kernels import raw
@@ -92,7 +92,7 @@ def recipe_without(race, folder):
 
 
 def edits_of(recipe):
-    derived = load_recipe(recipe).derived
+    derived = find_recipe(recipe).derived
     return {(each.path or each.source, edit.why) for each in derived for edit in each.edits}
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from kbuild.binary.demangle import demangle
 from kbuild.binary.images import kernel_names
-from kbuild.recipe.reader import load_recipe
+from kbuild.llm.ferrum import find_recipe
 from tests.emulator.emulator import Mode
 from tests.llm.kernels.tours import TOURS, tour
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.units
 
 
 def test_every_default_variant_has_a_tour(ferrum_bundle):
-    recipe = load_recipe("ferrum")
+    recipe = find_recipe("ferrum")
     wanted = {
         (unit, variant.name)
         for unit in recipe.default_units

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from kbuild.errors import InvalidUsage
 from kbuild.recipe.model import Recipe, Variant
-from kbuild.recipe.spelling import suggestion
+from kbuild.spelling import suggestion
 
 Selection = dict[str, tuple[Variant, ...]]  # by unit, in the recipe's order
 Needs = Mapping[str, Sequence[str]]  # the variants' names, by unit

@@ -12,8 +12,8 @@ from kbuild.llm.admission.report import Report
 from kbuild.llm.checkpoints.describe import describe
 from kbuild.llm.checkpoints.folder import read_checkpoint
 from kbuild.llm.checkpoints.model import Model
+from kbuild.llm.ferrum import BUILT_IN, find_recipe
 from kbuild.locations import StrPath
-from kbuild.recipe.reader import BUILT_IN, load_recipe
 
 
 def admit_model(
@@ -63,7 +63,7 @@ def _admit(
 
 
 def _buildable(offered: Capabilities, recipe: str) -> Buildable:
-    possible = from_recipe(load_recipe(recipe)) if offered.is_bundle else offered
+    possible = from_recipe(find_recipe(recipe)) if offered.is_bundle else offered
     return Buildable(possible, None if recipe == BUILT_IN else recipe)
 
 

@@ -10,6 +10,7 @@ from kbuild.errors import InvalidUsage
 from kbuild.llm.admission.report import Report
 from kbuild.llm.formats import element_type
 from kbuild.locations import StrPath
+from kbuild.spelling import Names, several, split_names
 
 PARTS = ("attention", "linear", "experts")
 MAX_TENSOR_PARALLEL = 1024
@@ -22,8 +23,8 @@ class DeploymentOptions(TypedDict, total=False):
 
     tp: int
     kv_dtype: str | None
-    only: str | Iterable[str]
-    ignore_keys: str | Iterable[str]
+    only: Names
+    ignore_keys: Names
 
 
 class Deployment(Struct, frozen=True):
@@ -42,8 +43,8 @@ def parse_deployment(options: DeploymentOptions) -> Deployment:
     return Deployment(
         tp=tp,
         kv_dtype=_kv_dtype(options.get("kv_dtype")),
-        parts=_parts(_several(options.get("only", ()))),
-        ignored_keys=tuple(sorted(set(_several(options.get("ignore_keys", ()))))),
+        parts=_parts(options.get("only", ())),
+        ignored_keys=tuple(sorted(set(several(options.get("ignore_keys", ()))))),
     )
 
 
@@ -58,10 +59,6 @@ def named_models(given: _Model | Iterable[_Model], options: DeploymentOptions) -
     return cast("list[_Model]", models)
 
 
-def _several(words: str | Iterable[str]) -> Iterable[str]:
-    return [words] if isinstance(words, str) else words
-
-
 def _kv_dtype(spelling: str | None) -> str | None:
     if spelling is None or spelling.strip().lower() == "auto":
         return None
@@ -70,8 +67,8 @@ def _kv_dtype(spelling: str | None) -> str | None:
     raise InvalidUsage(f"{spelling!r} is no KV cache type; use auto, f16, bf16 or fp8")
 
 
-def _parts(lists: Iterable[str]) -> tuple[str, ...]:
-    asked = {word for each in lists for word in each.lower().replace(",", " ").split()}
+def _parts(lists: Names) -> tuple[str, ...]:
+    asked = {word.lower() for word in split_names(lists)}
     if unknown := sorted(asked.difference(PARTS)):
         raise InvalidUsage(f"{unknown[0]!r} is no part of a model; use {', '.join(PARTS)}")
     return tuple(part for part in PARTS if part in asked) or PARTS

@@ -1,4 +1,4 @@
-"""The one thing that the gate knows about Marlin: its experts must not be left to JIT on SM 12.x.
+"""A warning for the gate: Marlin's experts must not be left to JIT on SM 12.x.
 
 Compiled there from `8.0+PTX`, they are reported to give wrong output (vLLM pull request 40923).
 """

@@ -1,0 +1,24 @@
+"""The rules of the source tree that import-linter cannot express."""
+
+import re
+
+from tests.support.projects import ROOT
+
+PACKAGE = ROOT / "python/kbuild"
+# These may know the built-in kernels. Whatever else there is, or will be, is the core.
+USERS_OF_THE_CORE = {"llm", "api", "cli", "packing.py", "_native.pyi"}
+PARTICULAR = re.compile(r"marlin|attention|ferrum|vllm", re.IGNORECASE)
+
+
+def core_sources():
+    for top in (PACKAGE, ROOT / "csrc"):
+        for path in sorted(top.rglob("*")):
+            is_source = re.fullmatch(r"\.(pyi?|c|cpp|cuh?|h|txt|toml)", path.suffix)
+            if is_source and path.relative_to(top).parts[0] not in USERS_OF_THE_CORE:
+                yield path.relative_to(ROOT)
+
+
+def test_the_core_names_none_of_the_built_in_kernels():
+    texts = {str(path): f"{path}\n{(ROOT / path).read_text()}" for path in core_sources()}
+    assert {"python/kbuild/resolver/resolve.py", "csrc/loader/module.cpp"} <= texts.keys()
+    assert [path for path, text in texts.items() if PARTICULAR.search(text)] == []
