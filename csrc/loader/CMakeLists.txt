@@ -7,7 +7,6 @@ pybind11_add_module(_native NO_EXTRAS
   linked_bundle.cpp
   module.cpp
   producer.cpp
-  sealed_library.cpp
   tensor.cpp
 )
 # As one file, since most of each file's compile would go to pybind11's headers.

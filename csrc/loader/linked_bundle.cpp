@@ -1,35 +1,10 @@
 #include "linked_bundle.h"
 
-#include "sealed_library.h"
+#include "errors.h"
 
 #include <dlfcn.h>
 
-#include <deque>
-
 namespace kbuild {
-namespace {
-
-// The running unit must agree with the note that the resolver read from its bytes.
-const KbuildDescriptor* descriptor_of(void* library, const std::string& unit, py::handle manifest) {
-  const std::string symbol = "kbuild_" + unit + "_descriptor";
-  const auto describe =
-      reinterpret_cast<const KbuildDescriptor* (*)()>(dlsym(library, symbol.c_str()));
-  if (!describe) raise_error("MissingExport", py::make_tuple(unit, symbol));
-  const KbuildDescriptor* descriptor = describe();
-  if (!descriptor || descriptor->struct_size < sizeof(KbuildDescriptor) ||
-      !descriptor->operator_name || !descriptor->take_error ||
-      descriptor->abi_version != manifest.attr("abi_version").cast<std::uint32_t>()) {
-    raise_error("ArtifactMismatch",
-                py::make_tuple("lib" + unit + ".so",
-                               "its descriptor is not of its manifest's ABI version"));
-  }
-  if (descriptor->operator_name != manifest.attr("operator").cast<std::string>()) {
-    raise_error("FragmentMismatch", py::make_tuple(unit, decoded(descriptor->operator_name)));
-  }
-  return descriptor;
-}
-
-}  // namespace
 
 LinkedBundle::LinkedBundle(py::handle verified, Unserved unserved, const Binder& bind)
     : unserved_(std::move(unserved)) {
@@ -39,16 +14,24 @@ LinkedBundle::LinkedBundle(py::handle verified, Unserved unserved, const Binder&
     throw py::type_error("only what kbuild.verify() returns can be linked, not " +
                          type_name(verified));
   }
-  std::deque<SealedLibrary> libraries;
-  for (const py::handle unit : verified) {
-    const auto name = unit.attr("name").cast<std::string>();
-    const py::bytes bytes = unit.attr("library");
-    void* library = libraries.emplace_back("lib" + name + ".so", bytes).handle();
-    const KbuildDescriptor* descriptor = descriptor_of(library, name, unit.attr("manifest"));
-    if (bind) bind(library, descriptor);
-    units_.push_back({library, descriptor});
+  const py::object link = py::module_::import("kbuild.runtime.sealing").attr("SealedUnit");
+  py::list linked;
+  try {
+    for (const py::handle unit : verified) {
+      const py::object manifest = unit.attr("manifest");
+      const py::object sealed = link(unit.attr("name"), unit.attr("library"),
+                                     manifest.attr("operator"), manifest.attr("abi_version"));
+      linked.append(sealed);
+      void* library = reinterpret_cast<void*>(sealed.attr("handle").cast<std::uintptr_t>());
+      const auto* descriptor = reinterpret_cast<const KbuildDescriptor*>(
+          sealed.attr("descriptor_address").cast<std::uintptr_t>());
+      if (bind) bind(library, descriptor);
+      units_.push_back({library, descriptor});
+    }
+  } catch (...) {
+    for (const py::handle sealed : linked) sealed.attr("unlink")();
+    throw;
   }
-  for (SealedLibrary& library : libraries) library.keep_for_ever();
 }
 
 void LinkedBundle::require_served(int device) const {

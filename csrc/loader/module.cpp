@@ -2,7 +2,6 @@
 #include "module.h"
 
 #include "linked_bundle.h"
-#include "sealed_library.h"
 
 namespace kbuild {
 
@@ -10,8 +9,6 @@ using namespace pybind11::literals;
 
 PYBIND11_MODULE(_native, module) {
   module.doc() = "Links a verified bundle, and checks tensors on their way to its exports.";
-  module.def("is_linked", is_linked, "name"_a,
-             "Whether this process has a library of this SONAME.");
 
   py::class_<LinkedBundle> bundle(module, "LinkedBundle");
   bundle.def(py::init<py::handle, LinkedBundle::Unserved>(), "verified"_a,

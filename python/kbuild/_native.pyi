@@ -17,7 +17,6 @@ _Stream: TypeAlias = object
 _Out = TypeVar("_Out", bound=Tensor)
 
 def signatures() -> dict[str, dict[str, str]]: ...
-def is_linked(name: str) -> bool: ...
 
 class LinkedBundle:
     def __init__(

@@ -1,7 +1,7 @@
 """That a bundle's files are those of its list, and that each manifest is true of its binary."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -16,13 +16,11 @@ from kbuild.bundle.manifest import (
 )
 from kbuild.bundle.note import descriptor_symbol, library_name
 from kbuild.errors import ArtifactMismatch, FragmentMismatch, InvalidArtifact
-from kbuild.files.sets import FileSet
+from kbuild.files.sets import CHANGED, FileSet, file_errors
 from kbuild.trust.statement import ATTESTATION, MAX_BUNDLE_BYTES, Product, Statement
 
 # A larger file must show the right digest once before it is given memory.
 _HELD_ON_SIGHT_BYTES = 64 << 20
-
-_CHANGED = "its sha256 is not the one in the attestation"
 
 
 class CheckedUnit(Struct, frozen=True):
@@ -33,21 +31,6 @@ class CheckedUnit(Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"<unit {self.name}, sha256 {self.manifest.sha256}>"
-
-
-def file_errors(files: FileSet, listed: Mapping[str, str]) -> Iterator[ArtifactMismatch]:
-    """Each file that is missing, surplus or changed."""
-    for name in sorted(files.sizes.keys() | listed.keys()):
-        if name not in files.sizes:
-            yield ArtifactMismatch(name, "the attestation lists it, but it is missing")
-        elif name not in listed:
-            yield ArtifactMismatch(name, "it is surplus: the attestation does not list it")
-        else:
-            try:
-                if files.sha256(name) != listed[name]:
-                    yield ArtifactMismatch(name, _CHANGED)
-            except ArtifactMismatch as error:
-                yield error
 
 
 def read_listed(
@@ -64,7 +47,7 @@ def read_listed(
     def read_and_hold(name: str) -> list[bytes]:
         large = files.sizes[name] > _HELD_ON_SIGHT_BYTES
         if large and files.sha256(name) != statement.files[name]:
-            raise ArtifactMismatch(name, _CHANGED)
+            raise ArtifactMismatch(name, CHANGED)
         held[name] = files.read(name)
         return [held[name]]
 

@@ -18,6 +18,7 @@ MAX_DEPTH = 32
 
 _CHUNK_BYTES = 16 << 20
 
+CHANGED = "its sha256 is not the one in the attestation"
 _NOT_REGULAR = "it is a link or a special file, and only plain files are taken"
 
 
@@ -109,6 +110,21 @@ def _chunks(folder: Path, name: str, size: int) -> Iterator[bytes]:
         if error.errno in (errno.ENOENT, errno.ELOOP):
             raise ArtifactMismatch(name, "it changed while it was being read") from error
         raise UnreadableInput(str(path), error.strerror or str(error)) from error
+
+
+def file_errors(files: FileSet, listed: Mapping[str, str]) -> Iterator[ArtifactMismatch]:
+    """Each file that is missing, surplus or changed."""
+    for name in sorted(files.sizes.keys() | listed.keys()):
+        if name not in files.sizes:
+            yield ArtifactMismatch(name, "the attestation lists it, but it is missing")
+        elif name not in listed:
+            yield ArtifactMismatch(name, "it is surplus: the attestation does not list it")
+        else:
+            try:
+                if files.sha256(name) != listed[name]:
+                    yield ArtifactMismatch(name, CHANGED)
+            except ArtifactMismatch as error:
+                yield error
 
 
 def stays_inside(path: str, depth: int = MAX_DEPTH) -> bool:

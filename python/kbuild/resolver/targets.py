@@ -7,7 +7,7 @@ from kbuild.bundle.wheels.tags import MATCH_THE_TAG, broken_promises, wrong_plat
 from kbuild.errors import UnsupportedTarget
 from kbuild.resolver.request import Request
 from kbuild.resolver.verified import VerifiedBundle, VerifiedUnit
-from kbuild.targets.gate import require_driver, require_gpus, require_no_torch, require_platform
+from kbuild.targets.gate import require_driver, require_gpus, require_host, require_no_torch
 from kbuild.targets.gpus import Driver, Gpu
 from kbuild.targets.verdict import BEST_FIRST, Runs, images_taken, judge, wrong_processor
 
@@ -69,17 +69,9 @@ def how_it_runs(verified: VerifiedBundle, gpu: Gpu, request: Request) -> Runs:
 
 
 def check_host(verified: VerifiedBundle, host: "Host") -> None:
-    """A host with no driver passes for GPUs: linking needs none.
-
-    A unit chooses among its embedded code itself, so that counts only where nothing at all runs.
-    """
     for unit in verified:
-        require_platform(unit.name, unit.binary.machine, unit.binary.symbol_versions, host)
-        every = unit.binary.containers
-        hopeless = [gpu for gpu in host.gpus if judge(every, gpu, host.driver).runs == "no"]
-        require_gpus(unit.name, every, hopeless, host.driver)
-        require_gpus(unit.name, unit.manifest.containers, host.gpus, host.driver)
-        require_driver(unit.name, unit.manifest.containers, host.driver)
+        binary = unit.binary
+        require_host(unit.name, binary.machine, binary.symbol_versions, binary.containers, host)
 
 
 def _refusal_on(gpu: Gpu, unit: VerifiedUnit, request: Request) -> UnsupportedTarget | None:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild.bundle.integrity import file_errors
 from kbuild.bundle.layout import PACKAGED_KEY
 from kbuild.bundle.places import is_wheel, open_bundle_folder, read_steadily
 from kbuild.errors import ArtifactMismatch, UnreadableInput
-from kbuild.files.sets import in_folder
+from kbuild.files.sets import file_errors, in_folder
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import Resolution, resolve
 from kbuild.resolver.verified import VerifiedBundle

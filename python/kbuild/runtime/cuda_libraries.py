@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kbuild._native import is_linked
 from kbuild.bundle.wheels.cuda_wheels import (
     CudaWheel,
     cuda_release,
@@ -16,6 +15,7 @@ from kbuild.bundle.wheels.cuda_wheels import (
     wheels_of,
 )
 from kbuild.errors import LoadFailed
+from kbuild.runtime.sealing import is_linked
 
 
 def provide(sonames: Sequence[str]) -> None:

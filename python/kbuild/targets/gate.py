@@ -1,7 +1,9 @@
 """The refusals that come before a unit is linked. Each is an `UnsupportedTarget`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from kbuild.errors import UnsupportedTarget
 from kbuild.targets.floors import torch_dependency, unmet_floors
@@ -46,6 +48,38 @@ def require_platform(unit: str, machine: str, symbol_versions: Iterable[str], ho
     if unmet := unmet_floors(symbol_versions, host.provided):
         remedy = "build it on a system as old as this one, or run it on a newer one"
         raise UnsupportedTarget(unit, "this machine", "; ".join(unmet), remedy)
+
+
+def require_host(
+    unit: str,
+    machine: str,
+    symbol_versions: Iterable[str],
+    containers: Sequence[Container],
+    host: "Host",
+) -> None:
+    """A host with no driver passes for GPUs: linking needs none.
+
+    A unit chooses among its embedded code itself, so that counts only where nothing at all runs.
+    """
+    require_platform(unit, machine, symbol_versions, host)
+    hopeless = [gpu for gpu in host.gpus if judge(containers, gpu, host.driver).runs == "no"]
+    require_gpus(unit, containers, hopeless, host.driver)
+    registered = [one for one in containers if one.linkage != "embedded"]
+    require_gpus(unit, registered, host.gpus, host.driver)
+    require_driver(unit, registered, host.driver)
+
+
+def unserved_gpus(host: "Host", check: Callable[["Host"], None]) -> dict[int, list[str]]:
+    """By ordinal, why a call there is refused. A machine with no other GPU is refused outright."""
+    unserved = {}
+    for place, gpu in enumerate(host.gpus):
+        try:
+            check(replace(host, gpus=(gpu,)))
+        except UnsupportedTarget as refusal:
+            unserved[gpu.index or place] = list(refusal.facts.values())
+    if len(unserved) == len(host.gpus):  # or none at all, which leaves the rest to check
+        check(host)
+    return unserved
 
 
 def require_no_torch(unit: str, needed: Iterable[str], torch_symbols: Sequence[str]) -> None:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from kbuild.bundle.manifest import Manifest
+if TYPE_CHECKING:
+    from kbuild.bundle.manifest import Manifest
 
 # They come with the driver, which no wheel may bring.
 _DRIVERS = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+)\.so[.\d]*")
@@ -109,7 +111,7 @@ def cuda_release(needed: Iterable[str]) -> int | None:
     return next((int(runtime[1]) for runtime in runtimes if runtime), None)
 
 
-def needed_wheels(manifests: Iterable[Manifest]) -> Iterator[tuple[str, CudaWheel | None]]:
+def needed_wheels(manifests: Iterable["Manifest"]) -> Iterator[tuple[str, CudaWheel | None]]:
     """Each of NVIDIA's libraries that the units link; None for a version that is not known."""
     for manifest in manifests:
         compiler = re.match(r"[0-9]{1,4}", manifest.toolchain.get("nvcc", ""))

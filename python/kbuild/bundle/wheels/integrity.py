@@ -5,12 +5,12 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from kbuild.bundle.integrity import file_errors
 from kbuild.bundle.wheels.files import (
     Wheel,
     record_file,
 )
 from kbuild.errors import ArtifactMismatch
+from kbuild.files.sets import file_errors
 from kbuild.trust.envelope import read_envelope
 from kbuild.trust.keys import PublicKey
 from kbuild.trust.statement import Product, Statement, decode_statement
