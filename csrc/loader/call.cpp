@@ -36,7 +36,7 @@ Tensor Call::take(const char* name, py::handle object, Types types, const Shape&
   Exported exported = producer.export_tensor(name, object, stream_.value_or(0));
   const Tensor tensor(name, exported.tensor);
   expect_device(name, exported.tensor.device);
-  device_ = exported.tensor.device.id;
+  device_ = exported.tensor.device.device_id;
   if (bundle_ && held_.empty()) bundle_->require_served(device_);
   if (!stream_) stream_ = producer.current_stream(device_);
 
@@ -48,14 +48,13 @@ Tensor Call::take(const char* name, py::handle object, Types types, const Shape&
   return tensor;
 }
 
-void Call::expect_device(const char* name, dlpack::Device device) const {
-  if (device.type != dlpack::kCuda && device.type != dlpack::kCudaManaged) {
+void Call::expect_device(const char* name, DLDevice device) const {
+  if (device.device_type != kDLCUDA && device.device_type != kDLCUDAManaged) {
     refuse(name, "a tensor on a CUDA device", "one on " + spell_device(device));
   }
-  if (!held_.empty() && device.id != device_) {
+  if (!held_.empty() && device.device_id != device_) {
     refuse(name,
-           "a tensor on " + spell_device({dlpack::kCuda, device_}) + ", where " + held_[0].name +
-               " is",
+           "a tensor on " + spell_device({kDLCUDA, device_}) + ", where " + held_[0].name + " is",
            "one on " + spell_device(device));
   }
 }

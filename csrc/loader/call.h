@@ -38,7 +38,7 @@ class Call {
 
   Tensor take(const char* name, py::handle object, Types types, const Shape& shape,
               const Layout& layout, bool written);
-  void expect_device(const char* name, dlpack::Device device) const;
+  void expect_device(const char* name, DLDevice device) const;
   void hold(Held tensor);
 
   const LinkedBundle* bundle_ = nullptr;

@@ -5,37 +5,40 @@
 namespace kbuild {
 namespace {
 
+// In __dlpack__(stream=...), which reserves 0.
+constexpr int kNoOrdering = -1, kLegacyDefaultStream = 1;
+
 py::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 
-const dlpack::ExchangeApi* exchange_api_of(py::handle type) {
+const DLPackExchangeAPI* exchange_api_of(py::handle type) {
   constexpr const char* kName = "dlpack_exchange_api";
   const py::object capsule = py::getattr(type, "__dlpack_c_exchange_api__", py::none());
   if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
-  auto* api = static_cast<const dlpack::ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-  while (api && api->version.major != dlpack::kMajor) api = api->older;
-  return api;
+  auto* api =
+      static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  while (api && api->version.major != DLPACK_MAJOR_VERSION) api = api->prev_api;
+  return reinterpret_cast<const DLPackExchangeAPI*>(api);
 }
 
 Exported opened(const char* name, const py::object& capsule, std::uint64_t unwritable) {
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned")) {
-    const auto& held = *static_cast<const dlpack::VersionedTensor*>(
+    const auto& held = *static_cast<const DLManagedTensorVersioned*>(
         PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
-    if (held.version.major != dlpack::kMajor) {
+    if (held.version.major != DLPACK_MAJOR_VERSION) {
       refuse(name, "DLPack 1", "DLPack " + std::to_string(held.version.major));
     }
-    return {capsule, held.tensor, !(held.flags & unwritable)};
+    return {capsule, held.dl_tensor, !(held.flags & unwritable)};
   }
   if (!PyCapsule_IsValid(capsule.ptr(), "dltensor")) {
     refuse(name, "an unused DLPack capsule from __dlpack__", type_name(capsule));
   }
-  return {capsule,
-          *static_cast<const dlpack::Tensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))};
+  return {capsule, *static_cast<const DLTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))};
 }
 
 bool is_on_cpu(py::handle tensor) {
   try {
     const py::object type = tensor.attr("__dlpack_device__")()[py::int_(0)];
-    return type.equal(py::int_(dlpack::kCpu));
+    return type.equal(py::int_(int{kDLCPU}));
   } catch (const py::error_already_set&) {
     return false;
   }
@@ -81,23 +84,24 @@ Producer::Producer(py::handle type)
       method_(interned("__dlpack__")),
       with_version_(py::make_tuple(interned("stream"), interned("max_version")).release()),
       without_version_(py::make_tuple(interned("stream")).release()),
-      max_version_(py::make_tuple(dlpack::kMajor, dlpack::kMinor).release()) {
+      max_version_(py::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION).release()) {
   for (const py::handle base : type.attr("__mro__")) {
     const std::string module = py::str(py::getattr(base, "__module__", py::none()));
     const std::string package = module.substr(0, module.find('.'));
     if (package == "torch") framework_ = Framework::kTorch;
     if (package == "cupy") framework_ = Framework::kCupy;
     // All of JAX's arrays are immutable, so its flag tells no output from any other array.
-    if (package == "jax" || package == "jaxlib") unwritable_ = dlpack::kCopied;
+    if (package == "jax" || package == "jaxlib") unwritable_ = DLPACK_FLAG_BITMASK_IS_COPIED;
   }
 }
 
 Exported Producer::export_tensor(const char* name, py::handle tensor, Stream stream) {
   py::object capsule;
   try {
-    if (exchange_ && exchange_->view) {
+    if (exchange_ && exchange_->dltensor_from_py_object_no_sync) {
       Exported viewed{py::reinterpret_borrow<py::object>(tensor)};
-      if (exchange_->view(tensor.ptr(), &viewed.tensor) != 0) throw py::error_already_set();
+      if (exchange_->dltensor_from_py_object_no_sync(tensor.ptr(), &viewed.tensor) != 0)
+        throw py::error_already_set();
       return viewed;
     }
     capsule = capsule_of(tensor, stream);
@@ -111,9 +115,9 @@ Exported Producer::export_tensor(const char* name, py::handle tensor, Stream str
 
 py::object Producer::capsule_of(py::handle tensor, Stream stream) {
   const bool has_current_stream = exchange_ || framework_ != Framework::kOther;
-  const py::int_ ordering = has_current_stream ? py::int_(dlpack::kNoOrdering)
+  const py::int_ ordering = has_current_stream ? py::int_(kNoOrdering)
                             : stream           ? py::int_(stream)
-                                               : py::int_(dlpack::kLegacyDefaultStream);
+                                               : py::int_(kLegacyDefaultStream);
   PyObject* arguments[] = {tensor.ptr(), ordering.ptr(), max_version_.ptr()};
   const auto call = [&](py::handle keywords) {
     return py::reinterpret_steal<py::object>(
@@ -133,7 +137,7 @@ py::object Producer::capsule_of(py::handle tensor, Stream stream) {
 Stream Producer::current_stream(int device) const {
   if (exchange_) {
     void* stream = nullptr;
-    if (exchange_->current_stream(dlpack::kCuda, device, &stream) != 0) {
+    if (exchange_->current_work_stream(kDLCUDA, device, &stream) != 0) {
       throw py::error_already_set();
     }
     return reinterpret_cast<Stream>(stream);

@@ -1,8 +1,9 @@
 // How the tensors of one Python type are exported, and which stream their framework is on.
 #pragma once
 
-#include "dlpack.h"
 #include "errors.h"
+
+#include <dlpack/dlpack.h>
 
 namespace kbuild {
 
@@ -10,7 +11,7 @@ using Stream = std::uintptr_t;
 
 struct Exported {
   py::object owner;  // keeps the tensor valid
-  dlpack::Tensor tensor{};
+  DLTensor tensor{};
   bool writable = true;
 };
 
@@ -32,11 +33,12 @@ class Producer {
   explicit Producer(py::handle type);
   py::object capsule_of(py::handle tensor, Stream stream);
 
-  const dlpack::ExchangeApi* exchange_ = nullptr;
+  const DLPackExchangeAPI* exchange_ = nullptr;
   // The parts of a __dlpack__ call, made once for the life of the process.
   py::handle method_, with_version_, without_version_, max_version_;
   Framework framework_ = Framework::kOther;
-  std::uint64_t unwritable_ = dlpack::kReadOnly | dlpack::kCopied;  // the flags that bar an output
+  // The flags that bar an output.
+  std::uint64_t unwritable_ = DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED;
   bool takes_max_version_ = true;
 };
 

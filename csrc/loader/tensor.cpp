@@ -25,11 +25,11 @@ std::string spell_shape(const Shape& shape) {
 
 }  // namespace
 
-Tensor::Tensor(const char* name, const dlpack::Tensor& exported)
+Tensor::Tensor(const char* name, const DLTensor& exported)
     : name_(name),
       data_(static_cast<char*>(exported.data) + exported.byte_offset),
-      type_(exported.type),
-      rank_(exported.rank) {
+      type_(exported.dtype),
+      rank_(exported.ndim) {
   if (rank_ < 0 || rank_ > kMaxRank) refuse(name_, "at most 8 axes", std::to_string(rank_));
   std::copy_n(exported.shape, rank_, shape_.begin());
   std::int64_t elements = 1, dense = 1;
@@ -126,16 +126,16 @@ std::string spell_type(DataType type) {
   return "DLPack type " + std::to_string(type.code) + " of " + bits + lanes + " bits";
 }
 
-std::string spell_device(dlpack::Device device) {
-  switch (device.type) {
-    case dlpack::kCpu:
-    case dlpack::kCudaHost:
+std::string spell_device(DLDevice device) {
+  switch (device.device_type) {
+    case kDLCPU:
+    case kDLCUDAHost:
       return "the CPU";
-    case dlpack::kCuda:
-    case dlpack::kCudaManaged:
-      return "cuda:" + std::to_string(device.id);
+    case kDLCUDA:
+    case kDLCUDAManaged:
+      return "cuda:" + std::to_string(device.device_id);
     default:
-      return "a device of DLPack type " + std::to_string(device.type);
+      return "a device of DLPack type " + std::to_string(device.device_type);
   }
 }
 

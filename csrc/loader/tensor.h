@@ -1,7 +1,7 @@
 // A caller's tensor, and the checks that it must pass before a kernel sees its address.
 #pragma once
 
-#include "dlpack.h"
+#include <dlpack/dlpack.h>
 
 #include <array>
 #include <cstdint>
@@ -9,13 +9,20 @@
 #include <string>
 #include <utility>
 
+constexpr bool operator==(DLDataType a, DLDataType b) {
+  return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
+}
+
 namespace kbuild {
 
-using dlpack::DataType;
+using DataType = DLDataType;
 using Types = std::initializer_list<DataType>;
 
-constexpr DataType kInt32{0, 32}, kInt64{0, 64}, kUint8{1, 8}, kUint64{1, 64};
-constexpr DataType kFloat16{2, 16}, kFloat32{2, 32}, kBfloat16{4, 16}, kE4M3{10, 8}, kE8M0{14, 8};
+constexpr DataType kInt32{kDLInt, 32, 1}, kInt64{kDLInt, 64, 1};
+constexpr DataType kUint8{kDLUInt, 8, 1}, kUint64{kDLUInt, 64, 1};
+constexpr DataType kFloat16{kDLFloat, 16, 1}, kFloat32{kDLFloat, 32, 1};
+constexpr DataType kBfloat16{kDLBfloat, 16, 1};
+constexpr DataType kE4M3{kDLFloat8_e4m3fn, 8, 1}, kE8M0{kDLFloat8_e8m0fnu, 8, 1};
 
 // An axis of an expected shape: a number, or a name that stands for any extent.
 struct Extent {
@@ -51,7 +58,7 @@ constexpr Layout kSpacedRows{16, 1};
 class Tensor {
  public:
   Tensor() = default;  // an argument that was left out
-  Tensor(const char* name, const dlpack::Tensor& exported);
+  Tensor(const char* name, const DLTensor& exported);
 
   // Each of these raises BoundaryMismatch.
   void expect_type(Types types) const;
@@ -90,6 +97,6 @@ class Tensor {
 };
 
 std::string spell_type(DataType type);
-std::string spell_device(dlpack::Device device);
+std::string spell_device(DLDevice device);
 
 }  // namespace kbuild
