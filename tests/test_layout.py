@@ -1,6 +1,7 @@
 """The rules of the source tree that import-linter cannot express."""
 
 import re
+from collections import Counter
 
 from tests.support.projects import ROOT
 
@@ -22,3 +23,10 @@ def test_the_core_names_none_of_the_built_in_kernels():
     texts = {str(path): f"{path}\n{(ROOT / path).read_text()}" for path in core_sources()}
     assert {"python/kbuild/resolver/resolve.py", "csrc/loader/module.cpp"} <= texts.keys()
     assert [path for path, text in texts.items() if PARTICULAR.search(text)] == []
+
+
+def test_no_public_class_name_stands_twice():
+    texts = (path.read_text() for path in PACKAGE.rglob("*.py"))
+    names = Counter(name for text in texts for name in re.findall(r"(?m)^class ([A-Z]\w*)", text))
+    assert names["VerifiedBundle"] == 1
+    assert [name for name, count in names.items() if count > 1] == []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Context, Cost, Figure, best_of, build_command, cost_of
-from kbuild.builder.parallelism import read_resources
+from kbuild.builder.parallelism import read_capacity
 from tests.support.checkpoints import llama_8b_gptq, write_model
 from tests.support.shared_cache import redis_server, sccache_server
 
@@ -36,7 +36,7 @@ def _through_sccache(context: Context, redis: str, name: str) -> Cost:
 
 
 def _of_the_cold_build(context: Context, cold: Cost) -> Iterator[Figure]:
-    cores = read_resources().jobs
+    cores = read_capacity().jobs
     method = f"{cold.wall:.0f} s, {cold.cpu:.0f} CPU-s, {cores} cores"
     yield Figure("cold build: wall / (CPU / cores)", cold.wall * cores / cold.cpu, method, 1.1)
     yield Figure("cold build: largest process, MB", cold.peak_mb, "peak resident memory", 1000)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from kbuild.builder.parallelism import read_resources
+from kbuild.builder.parallelism import read_capacity
 from kbuild.builder.settings import read_settings
 from kbuild.errors import InvalidUsage
 
@@ -36,7 +36,7 @@ def test_jobs_fit_the_tightest_limit_on_sixteen_cores(tmp_path, monkeypatch, cas
     for name, text in ({"proc/meminfo": f"MemAvailable: {64 * 2**20} kB"} | files).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert read_resources(tmp_path).jobs == jobs
+    assert read_capacity(tmp_path).jobs == jobs
 
 
 def test_the_flag_wins_over_max_jobs(monkeypatch):

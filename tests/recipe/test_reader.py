@@ -126,3 +126,9 @@ def test_the_built_in_recipe_is_an_ordinary_file(load):
 
 def test_a_verifier_reads_the_built_in_recipe_as_a_build_does():
     assert built_in_requirements() == find_recipe()
+
+
+def test_a_units_traits_are_those_of_each_variant_that_does_not_state_its_own(load):
+    recipe = load(RECIPE + "traits = { width = 1, depth = 2 }\n" + MATRIX + "traits.width = [3, 4]")
+    (unit,) = recipe.units.values()
+    assert [each.traits for each in unit.variants] == [{"width": n, "depth": 2} for n in (3, 4)]

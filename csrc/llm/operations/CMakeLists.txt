@@ -9,4 +9,4 @@ target_sources(_native PRIVATE
   typed_functions.cpp
   weight.cpp
 )
-target_include_directories(_native PRIVATE ../include)
+target_include_directories(_native PRIVATE ../include ../units)

@@ -22,7 +22,7 @@ struct ClassicProduct {
     if (first % 64) refuse("first_column", "a multiple of 64", std::to_string(first));
     if (out.extent(1) > weight.n - first || !fits_tiles(weight.k, out.extent(1))) {
       out.refuse_shape("at most " + std::to_string(weight.n - first) + " columns, in steps of " +
-                       (weight.k % 128 ? "128" : "64"));
+                       (fits_tiles(weight.k, 64) ? "64" : "128"));
     }
     workspace = call.buffer("workspace", locks, kInt32,
                             std::int64_t{weight.experts} * locks_per_matrix(weight),

@@ -1,6 +1,7 @@
 // A kbuild.packing.Weight, checked and reduced to what the exports take.
 #pragma once
 
+#include "common/marlin_shape.h"
 #include "operations.h"
 
 namespace kbuild {
@@ -27,10 +28,6 @@ struct Weight {
   Tensor values, scales, zeros, bias, g_idx, perm, global_scale;
 };
 
-// Whether a [K, N] product fits one of Marlin's two families of tiles.
-constexpr bool fits_tiles(std::int64_t k, std::int64_t n) {
-  return k > 0 && n > 0 && ((k % 128 == 0 && n % 64 == 0) || (k % 64 == 0 && n % 128 == 0));
-}
 constexpr const char* kTileRule = "K and N that are multiples of 64, and one of them of 128";
 
 constexpr FerrumScalarType scalar_type(DataType type) {

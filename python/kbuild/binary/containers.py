@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kbuild.binary.cubin import Cubin
-from kbuild.binary.fatbin import Entry, Fatbin
+from kbuild.binary.fatbin import Fatbin, FatbinEntry
 from kbuild.binary.limits import Malformed
 from kbuild.binary.ptx import ptx_kernels
 from kbuild.binary.unpacking import Unpacker
@@ -33,7 +33,7 @@ def describe_containers(fatbins: Sequence[Fatbin], unpack: Unpacker) -> list[Con
     return [described[index] for index in range(len(fatbins))]
 
 
-def kernel_names_in(entry: Entry, unpack: Unpacker) -> list[str]:
+def kernel_names_in(entry: FatbinEntry, unpack: Unpacker) -> list[str]:
     if entry.image.kind == "ptx":
         return list(ptx_kernels(unpack(entry)))
     return list(Cubin(unpack(entry)).kernel_names().values())

@@ -19,7 +19,7 @@ _PTX, _CUBIN = 1, 2
 _LZ4, _ZSTD, _SUFFIX_A, _SUFFIX_F = 0x2000, 0x8000, 0x100000, 0x200000
 
 
-class Entry(NamedTuple):
+class FatbinEntry(NamedTuple):
     image: Image
     stored: memoryview
     size: int  # once unpacked
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
 
 class Fatbin(NamedTuple):
-    entries: tuple[Entry, ...]
+    entries: tuple[FatbinEntry, ...]
     linkage: Linkage
     opaque: int = 0  # entries of other kinds, such as LTO IR, which the driver does not launch
 
@@ -48,7 +48,7 @@ def read_fatbin(body: memoryview, linkage: Linkage) -> Fatbin:
     return Fatbin(known, linkage, len(entries) - len(known))
 
 
-def _entries(body: memoryview) -> Iterator[Entry | None]:
+def _entries(body: memoryview) -> Iterator[FatbinEntry | None]:
     offset = 0
     while offset < len(body):
         header = _ENTRY.unpack(span(body, offset, _ENTRY.size, "a GPU image's header"))
@@ -63,10 +63,10 @@ def _entries(body: memoryview) -> Iterator[Entry | None]:
             continue
         image = _image(kind, number, flags, major, minor)
         if image.compression == "none":
-            yield Entry(image, stored, stored_size, options)
+            yield FatbinEntry(image, stored, stored_size, options)
         else:
             packed = span(stored, 0, compressed_size, "a compressed GPU image")
-            yield Entry(image, packed, size, options)
+            yield FatbinEntry(image, packed, size, options)
 
 
 @lru_cache(maxsize=256)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from kbuild.binary import limits
 from kbuild.binary.cubin import Cubin
 from kbuild.binary.dynamic import RELOCATION, DynamicTables
-from kbuild.binary.fatbin import FATBIN_MAGIC, Entry, Fatbin, fatbin_body, read_fatbin
+from kbuild.binary.fatbin import FATBIN_MAGIC, Fatbin, FatbinEntry, fatbin_body, read_fatbin
 from kbuild.binary.limits import Malformed
 from kbuild.binary.ptx import ptx_kernels
 from kbuild.binary.sections import ELF64_LITTLE, MACHINE_CUDA, read_elf, read_header, span
@@ -66,7 +66,7 @@ class _Search:
     ) -> None:
         self._data, self._wrapped, self._sections = data, wrapped, sections
         self._fatbins: dict[int, Fatbin] = {}
-        self._bare: dict[int, tuple[Entry, frozenset[str]]] = {}
+        self._bare: dict[int, tuple[FatbinEntry, frozenset[str]]] = {}
         self._images = self._unreadable = 0
         for region in loaded:
             for gap in self._take_fatbins(region):
@@ -96,7 +96,7 @@ class _Search:
 
     def _alternatives(self) -> list[Fatbin]:
         """Bare images with the same kernels are there for the library to choose among."""
-        by_kernels: dict[frozenset[str], list[Entry]] = {}
+        by_kernels: dict[frozenset[str], list[FatbinEntry]] = {}
         for _, (entry, kernels) in sorted(self._bare.items()):
             by_kernels.setdefault(kernels, []).append(entry)
         return [Fatbin(tuple(entries), "embedded") for entries in by_kernels.values()]
@@ -150,7 +150,7 @@ class _Search:
                 image = span(data, 0, _cubin_size(data), "a cubin")
                 taken += len(image)
                 cubin = Cubin(image)
-                entry = Entry(Image("sass", str(cubin.arch)), image, len(image))
+                entry = FatbinEntry(Image("sass", str(cubin.arch)), image, len(image))
                 self._bare[place] = entry, frozenset(cubin.kernel_names().values())
             except Malformed:
                 self._unreadable += 1
@@ -168,7 +168,7 @@ class _Search:
             end = _NUL.search(self._data, place, stop)
             text = self._data[place : end.start() if end else stop]
             if kernels := frozenset(ptx_kernels(text)):
-                self._bare[place] = Entry(headers[place], text, len(text)), kernels
+                self._bare[place] = FatbinEntry(headers[place], text, len(text)), kernels
 
 
 def _cubin_size(data: memoryview) -> int:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from kbuild.binary import limits
-from kbuild.binary.fatbin import Entry
+from kbuild.binary.fatbin import FatbinEntry
 from kbuild.binary.limits import Malformed
 from kbuild.binary.sections import ELF_MAGIC, Section, read_header, section_rows
 
@@ -29,7 +29,7 @@ class Unpacker:
         self._stored = stored
         self._whole_bytes = self._kept_bytes = 0
 
-    def __call__(self, entry: Entry) -> memoryview:
+    def __call__(self, entry: FatbinEntry) -> memoryview:
         """An image's cubin or PTX text, perhaps without the values of its device variables."""
         compressed = entry.image.compression != "none"
         if compressed and self._whole_bytes + entry.size > limits.allowance(self._stored):
@@ -37,7 +37,7 @@ class Unpacker:
             return self._lean_ptx(entry) if entry.image.kind == "ptx" else self._lean_cubin(entry)
         return self.whole(entry)
 
-    def whole(self, entry: Entry) -> memoryview:
+    def whole(self, entry: FatbinEntry) -> memoryview:
         if entry.image.compression == "none":
             return entry.stored
         limits.check_limit(entry.size, limits.IMAGE_BYTES, f"bytes in its {entry.image} image")
@@ -52,7 +52,7 @@ class Unpacker:
         self._kept_bytes += size
         limits.check_expansion(self._stored, self._kept_bytes, "its GPU code")
 
-    def _lean_ptx(self, entry: Entry) -> memoryview:
+    def _lean_ptx(self, entry: FatbinEntry) -> memoryview:
         text = bytearray()
         for chunk in _chunks(entry):
             # An initialiser that the last chunk left open goes on in this one.
@@ -61,7 +61,7 @@ class Unpacker:
             self._keep(len(text) - before)
         return memoryview(text)
 
-    def _lean_cubin(self, entry: Entry) -> memoryview:
+    def _lean_cubin(self, entry: FatbinEntry) -> memoryview:
         data = sorted(self._device_data(entry), reverse=True)
         # Pages that are never written take no memory.
         image, start = mmap.mmap(-1, entry.size, mmap.MAP_PRIVATE), 0
@@ -75,7 +75,7 @@ class Unpacker:
             start = end
         return memoryview(image)
 
-    def _device_data(self, entry: Entry) -> list[tuple[int, int]]:
+    def _device_data(self, entry: FatbinEntry) -> list[tuple[int, int]]:
         """Where a cubin's writable sections start and end. Its section table comes last."""
         if not (head := first_bytes(entry)).startswith(ELF_MAGIC):
             limits.check_expansion(self._stored, entry.size, "its GPU code")
@@ -94,22 +94,22 @@ class Unpacker:
         return [(one.offset, one.offset + one.size) for one in stored if one.flags & _SHF_WRITE]
 
 
-def first_bytes(entry: Entry) -> bytes:
+def first_bytes(entry: FatbinEntry) -> bytes:
     """Enough of an image to hold an ELF header."""
     if entry.image.compression == "none":
         return bytes(entry.stored[:_HEAD_BYTES])
     return next(_chunks(entry, _HEAD_BYTES), b"")
 
 
-def _damaged(entry: Entry) -> Malformed:
+def _damaged(entry: FatbinEntry) -> Malformed:
     return Malformed(f"its {entry.image} image is damaged: it does not decompress")
 
 
-def _unpack_zstd(entry: Entry) -> bytes:
+def _unpack_zstd(entry: FatbinEntry) -> bytes:
     return next(_zstd_chunks(entry, entry.size + 1), b"")
 
 
-def _unpack_lz4(entry: Entry) -> bytes:
+def _unpack_lz4(entry: FatbinEntry) -> bytes:
     import lz4.block
 
     try:
@@ -118,7 +118,7 @@ def _unpack_lz4(entry: Entry) -> bytes:
         raise _damaged(entry) from error
 
 
-def _chunks(entry: Entry, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
+def _chunks(entry: FatbinEntry, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
     left = entry.size
     for chunk in (_lz4_chunks if entry.image.compression == "lz4" else _zstd_chunks)(entry, size):
         left -= len(chunk)
@@ -129,7 +129,7 @@ def _chunks(entry: Entry, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
         raise _damaged(entry)
 
 
-def _zstd_chunks(entry: Entry, size: int) -> Iterator[bytes]:
+def _zstd_chunks(entry: FatbinEntry, size: int) -> Iterator[bytes]:
     import zstandard
 
     # A stream, since the one-shot call trusts the size that the frame claims.
@@ -141,7 +141,7 @@ def _zstd_chunks(entry: Entry, size: int) -> Iterator[bytes]:
         raise _damaged(entry) from error
 
 
-def _lz4_chunks(entry: Entry, size: int) -> Iterator[bytes]:
+def _lz4_chunks(entry: FatbinEntry, size: int) -> Iterator[bytes]:
     """The lz4 package unpacks a block only all at once."""
     window, given = bytearray(), 0
     for literals, distance, length in _lz4_sequences(entry):
@@ -163,7 +163,7 @@ def _lz4_chunks(entry: Entry, size: int) -> Iterator[bytes]:
     yield bytes(window[given:])
 
 
-def _lz4_sequences(entry: Entry) -> Iterator[tuple[memoryview, int, int]]:
+def _lz4_sequences(entry: FatbinEntry) -> Iterator[tuple[memoryview, int, int]]:
     """Bytes to take as they are, then how far back a match starts, and its length."""
     block, at = entry.stored, 0
 

@@ -11,7 +11,7 @@ MEMORY_PER_JOB = 2**30
 
 
 @dataclass(frozen=True)
-class Resources:
+class Capacity:
     cores: float
     memory: float  # bytes
 
@@ -20,7 +20,7 @@ class Resources:
         return max(1, int(min(math.ceil(self.cores), self.memory / MEMORY_PER_JOB)))
 
 
-def read_resources(root: Path = Path("/")) -> Resources:
+def read_capacity(root: Path = Path("/")) -> Capacity:
     """The tightest of the machine's own figures and its control groups' limits, v1 or v2."""
     cores: list[float] = [len(os.sched_getaffinity(0))]
     available = re.findall(r"MemAvailable:\s*(\d+) kB", _read(root / "proc/meminfo"))
@@ -34,7 +34,7 @@ def read_resources(root: Path = Path("/")) -> Resources:
                 r"(\d+) (\d+)", " ".join(_read(group / name) for name in names)
             ):
                 cores.append(int(quota[1]) / int(quota[2]))
-    return Resources(min(cores), min(memory))
+    return Capacity(min(cores), min(memory))
 
 
 def _control_groups(root: Path) -> list[Path]:

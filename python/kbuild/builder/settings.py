@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from kbuild.builder.parallelism import read_resources
+from kbuild.builder.parallelism import read_capacity
 from kbuild.errors import InvalidUsage
 from kbuild.locations import StrPath
 from kbuild.spelling import Names, several, split_names
@@ -36,7 +36,7 @@ class Settings(NamedTuple):
 
     def job_count(self) -> int:
         if self.jobs is None:
-            return read_resources().jobs
+            return read_capacity().jobs
         if not (self.jobs.isdecimal() and 1 <= int(self.jobs) <= MAX_JOBS):
             raise InvalidUsage(
                 f"the job count (--jobs, MAX_JOBS) is from 1 to {MAX_JOBS}, not {self.jobs!r}"

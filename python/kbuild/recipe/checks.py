@@ -100,6 +100,7 @@ def _unit_faults(place: str, unit: Unit, recipe: RecipeFile) -> Iterator[Fault]:
     yield from _path_faults(f"{place}.include_dirs", unit.include_dirs, recipe)
     yield from _path_faults(f"{place}.headers", unit.headers, recipe)
     yield from _macro_faults(f"{place}.defines", unit.defines.items())
+    yield from _macro_faults(f"{place}.traits", unit.traits.items())
     yield from _flag_faults(f"{place}.flags", unit.flags)
     yield from _NAME.faults(f"{place}.libraries", *unit.libraries)
     if not 1 <= unit.abi_version < 2**32:
@@ -107,16 +108,18 @@ def _unit_faults(place: str, unit: Unit, recipe: RecipeFile) -> Iterator[Fault]:
     if sum(math.prod(map(len, matrix.axes)) for matrix in unit.matrices) > MAX_VARIANTS:
         yield f"{place}.variants", f"a unit may have at most {MAX_VARIANTS} variants"
     for index, matrix in enumerate(unit.matrices):
-        yield from _matrix_faults(f"{place}.variants[{index}]", matrix, recipe)
+        yield from _matrix_faults(f"{place}.variants[{index}]", matrix, unit, recipe)
     yield from _repeats(f"{place}.variants", (variant.name for variant in unit.variants))
 
 
-def _matrix_faults(place: str, matrix: VariantMatrix, recipe: RecipeFile) -> Iterator[Fault]:
+def _matrix_faults(
+    place: str, matrix: VariantMatrix, unit: Unit, recipe: RecipeFile
+) -> Iterator[Fault]:
     yield from _path_faults(f"{place}.source", [matrix.source], recipe)
     yield from _kernel_faults(place, matrix.kernels)
     if not all(matrix.axes):
         yield f"{place}.traits", "a trait needs at least one value"
-    for variant in matrix.expand():
+    for variant in matrix.expand(unit.traits):
         yield from _NAME.faults(f"{place}.name", variant.name)
         yield from _macro_faults(f"{place}.traits", variant.traits.items())
 

@@ -81,9 +81,9 @@ class VariantMatrix(Record, frozen=True, kw_only=True):
     def axes(self) -> list[tuple[Trait, ...]]:
         return [axis if isinstance(axis, tuple) else (axis,) for axis in self.traits.values()]
 
-    def expand(self) -> list[Variant]:
+    def expand(self, shared: dict[str, Trait]) -> list[Variant]:
         rows = product(*self.axes)
-        return [self._variant(dict(zip(self.traits, row, strict=True))) for row in rows]
+        return [self._variant(shared | dict(zip(self.traits, row, strict=True))) for row in rows]
 
     def _variant(self, traits: dict[str, Trait]) -> Variant:
         name = self.name
@@ -107,6 +107,7 @@ class Unit(Record, frozen=True, kw_only=True):
     min_arch: str | None = None
     abi_version: int = 1
     default: bool = True
+    traits: dict[str, Trait] = {}  # of all its variants
     matrices: tuple[VariantMatrix, ...] = field(default=(), name="variants")
 
     @property
@@ -119,7 +120,7 @@ class Unit(Record, frozen=True, kw_only=True):
 
     @property
     def variants(self) -> tuple[Variant, ...]:
-        return tuple(variant for matrix in self.matrices for variant in matrix.expand())
+        return tuple(variant for matrix in self.matrices for variant in matrix.expand(self.traits))
 
 
 class RecipeFile(Record, frozen=True, kw_only=True):

@@ -15,7 +15,7 @@ from kbuild.files.sets import FileSet
 from kbuild.resolver.coverage import check_coverage, requirements, surplus_units
 from kbuild.resolver.request import Request, check_pins
 from kbuild.resolver.targets import target_refusals, target_warnings
-from kbuild.resolver.verified import _SEAL, Identity, VerifiedBundle, VerifiedUnit
+from kbuild.resolver.verified import _SEAL, SignedAs, VerifiedBundle, VerifiedUnit
 from kbuild.trust.envelope import read_envelope
 from kbuild.trust.keys import PublicKey
 from kbuild.trust.statement import ATTESTATION, Statement, decode_statement
@@ -27,7 +27,7 @@ _Failures = dict[str, KbuildError]
 class Resolution(Struct, frozen=True):
     """How it went after the signature held. A bad signature is raised instead."""
 
-    identity: Identity
+    identity: SignedAs
     errors: tuple[KbuildError, ...] = ()
     verified: VerifiedBundle | None = None
 
@@ -41,7 +41,7 @@ def resolve(files: FileSet, trusted: Sequence[PublicKey], request: Request) -> R
     envelope = read_envelope(files, ATTESTATION, "the bundle")
     signer = envelope.signer(trusted, "the bundle")
     statement = decode_statement(envelope.payload, "bundle")
-    identity = Identity(statement.product, signer)
+    identity = SignedAs(statement.product, signer)
     try:
         held, errors = read_listed(files, statement)
         if errors:
@@ -52,7 +52,7 @@ def resolve(files: FileSet, trusted: Sequence[PublicKey], request: Request) -> R
     return _meet(request, identity, units, failures)
 
 
-def resolve_no_units(identity: Identity, request: Request) -> Resolution:
+def resolve_no_units(identity: SignedAs, request: Request) -> Resolution:
     return _meet(request, identity, [], {})
 
 
@@ -70,7 +70,7 @@ def _check_units(
 
 
 def _meet(
-    request: Request, identity: Identity, units: Sequence[VerifiedUnit], failures: _Failures
+    request: Request, identity: SignedAs, units: Sequence[VerifiedUnit], failures: _Failures
 ) -> Resolution:
     try:
         check_pins(identity.product, request)

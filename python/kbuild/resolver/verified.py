@@ -9,13 +9,13 @@ from kbuild.bundle.integrity import CheckedUnit as VerifiedUnit
 from kbuild.trust.keys import PublicKey
 from kbuild.trust.statement import Product
 
-__all__ = ["Identity", "VerifiedBundle", "VerifiedUnit"]
+__all__ = ["SignedAs", "VerifiedBundle", "VerifiedUnit"]
 
 # Held by this module and resolver/resolve.py. It stops mistakes, not code in the same process.
 _SEAL = object()
 
 
-class Identity(Struct, frozen=True):
+class SignedAs(Struct, frozen=True):
     """What a trusted signature says that this is."""
 
     product: Product
@@ -31,7 +31,7 @@ class VerifiedBundle:
 
     def __init__(
         self,
-        identity: Identity,
+        identity: SignedAs,
         units: Iterable[VerifiedUnit] = (),
         warnings: Iterable[str] = (),
         *,

@@ -15,7 +15,7 @@ from kbuild.bundle.wheels.integrity import (
 )
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import Resolution, resolve, resolve_no_units
-from kbuild.resolver.verified import Identity
+from kbuild.resolver.verified import SignedAs
 from kbuild.trust.keys import PublicKey
 
 
@@ -23,7 +23,7 @@ def resolve_wheel(path: Path, trusted: Sequence[PublicKey], request: Request) ->
     """A wheel that carries no bundle is a bundle of no units, under the wheel's own name."""
     with open_wheel(path) as wheel:
         signer, statement = authenticate_wheel(wheel, trusted)
-        identity = Identity(statement.product, signer)
+        identity = SignedAs(statement.product, signer)
         if errors := member_errors(wheel, statement) or name_errors(path, statement.product):
             return Resolution(identity, tuple(errors))
         if request.release and is_release(statement.product, *request.release):

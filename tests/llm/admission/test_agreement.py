@@ -15,8 +15,8 @@ from kbuild.llm import formats
 from kbuild.llm.admission.attention import serve_attention
 from kbuild.llm.admission.capabilities import from_bundle
 from kbuild.llm.admission.products import serve_product
-from kbuild.llm.checkpoints.model import Attention, Experts, Product, Span
-from kbuild.llm.formats.weights import Weight
+from kbuild.llm.checkpoints.model import Attention, Experts, Projection, Span
+from kbuild.llm.formats.weights import StoredWeight
 from tests.emulator.emulator import Mode
 from tests.emulator.gpus import A100
 from tests.llm.kernels import raw
@@ -193,9 +193,9 @@ def test_a_shard_is_admitted_as_it_stands_exactly_if_its_entry_point_takes_it(
     offered, binaries, kind, activation, format, k, n, tp, rows
 ):
     experts = Experts(hidden=n, intermediate=k * tp, count=4, top_k=2)
-    product = Product(
+    product = Projection(
         name="down_proj",
-        weight=Weight(format, (n, k * tp)),
+        weight=StoredWeight(format, (n, k * tp)),
         split="K",
         spans=(Span(k * tp),),
         geometry="",

@@ -1,11 +1,13 @@
 """What is allowed comes from the variants on offer, and from no other list."""
 
+import re
+
 import pytest
 
 import kbuild
 from kbuild.errors import MissingCapability, UnsupportedTarget
-from kbuild.llm.admission.capabilities import from_bundle
-from kbuild.llm.admission.exports import serving_exports
+from kbuild.llm.admission.capabilities import from_bundle, from_recipe
+from kbuild.llm.ferrum import BUILT_IN_RECIPE, find_recipe
 from tests.llm.admission.offers import buildable, bundle_of, default_bundle
 from tests.support.checkpoints import awq, gptq, llama, operation
 
@@ -77,8 +79,41 @@ def test_the_classic_unit_serves_with_the_other_units_repack(admit, refuse):
         )
 
 
-def test_each_built_in_variant_has_an_entry_point():
-    assert [k for k in buildable().kernels if not serving_exports(k, buildable())] == []
+def edited(folder, pattern, replacement):
+    """What the built-in recipe offers after an edit."""
+    text, count = re.subn(pattern, replacement, BUILT_IN_RECIPE.read_text())
+    assert count
+    (folder / "edited.toml").write_text(text)
+    return from_recipe(find_recipe(folder / "edited.toml"))
+
+
+def test_each_built_in_variant_states_exports_that_its_unit_has():
+    for unit in find_recipe().units.values():
+        for variant in unit.variants:
+            assert set() < set(variant.traits["exports"].split()) <= set(unit.exports)
+            assert ("tiles" in variant.traits) == (variant.traits["operation"] != "attention")
+
+
+def test_variants_that_state_neither_exports_nor_tiles_offer_the_same(tmp_path):
+    assert edited(tmp_path, r"traits\.(exports|tiles) = .*", "") == buildable()
+
+
+def test_the_export_is_the_one_that_the_variant_states(tmp_path, admit, refuse):
+    renamed = edited(tmp_path, '"ferrum_marlin_mm"', '"my_product"')
+    assert operation(admit(llama(gptq()), offered=renamed), "q_proj").exports == ("my_product",)
+    absent = edited(tmp_path, 'exports = "ferrum_marlin_mm"', 'exports = "my_product"')
+    assert "has no linear kernel" in refuse(llama(awq()), offered=absent).requirement
+
+
+def test_a_shard_is_padded_to_the_tiles_that_the_variant_states(tmp_path, admit):
+    report = admit(llama(gptq()), offered=edited(tmp_path, "128x64 64x128", "128x3072"))
+    assert operation(report, "q_proj").transform.padded == {"k": 4096, "n": 6144}
+
+
+@pytest.mark.parametrize("tiles", ["", "0x64", "128x64 wide"])
+def test_tiles_that_cannot_be_read_serve_nothing(tmp_path, refuse, tiles):
+    offered = edited(tmp_path, "128x64 64x128", tiles)
+    assert "has no linear kernel" in refuse(llama(gptq()), offered=offered).requirement
 
 
 @pytest.mark.units

@@ -3,6 +3,7 @@
 
 #include "common/arguments.h"
 #include "common/device.h"
+#include "common/marlin_shape.h"
 
 namespace kbuild::units {
 
@@ -20,8 +21,8 @@ inline void require_marlin_shape(int m, int n, int k) {
   require_range("prob_n", n, 1, kMaxExtent);
   require_range("prob_k", k, 1, kMaxExtent);
   require_range("prob_n * prob_k", std::int64_t{n} * k, 1, kMaxWeights);
-  require((n % 64 == 0 && k % 128 == 0) || (n % 128 == 0 && k % 64 == 0), "prob_n ", n,
-          " and prob_k ", k, " fit no tile: one must be a multiple of 128, the other of 64");
+  require(fits_tiles(k, n), "prob_n ", n, " and prob_k ", k,
+          " fit no tile: one must be a multiple of 128, the other of 64");
 }
 
 // The group size to pass on. Scales of one group are laid out differently, so a group as long as K

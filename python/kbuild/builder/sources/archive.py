@@ -18,7 +18,7 @@ MAX_UNPACKED_BYTES = 8 * 2**30
 MAX_KEPT_BYTES = 2**30
 
 
-class Archive(NamedTuple):
+class ArchiveFile(NamedTuple):
     filename: str
     data: bytes
 

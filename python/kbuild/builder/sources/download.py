@@ -15,7 +15,7 @@ from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
 from kbuild.builder.progress import Progress
-from kbuild.builder.sources.archive import MAX_ARCHIVE_BYTES, Archive
+from kbuild.builder.sources.archive import MAX_ARCHIVE_BYTES, ArchiveFile
 from kbuild.builder.sources.pinned_file import PinnedFile
 from kbuild.builder.sources.pip_settings import number, read_pip_settings, tls_context
 from kbuild.errors import SourceUnavailable
@@ -40,7 +40,7 @@ class _PassingFailure(_Failure):
     retry_after = 0
 
 
-def download(file: PinnedFile, progress: Progress) -> Archive:
+def download(file: PinnedFile, progress: Progress) -> ArchiveFile:
     """From the first of pip's places that has it. One that is down does not stop the others."""
     settings = read_pip_settings()
     retries = int(number(settings, "retries", 5))
@@ -114,8 +114,8 @@ def _link_to(file: PinnedFile, finder: unearth.PackageFinder) -> unearth.Link | 
 
 
 def _retrying(
-    attempt: Callable[[], Archive | None], retries: int, progress: Progress
-) -> Archive | None:
+    attempt: Callable[[], ArchiveFile | None], retries: int, progress: Progress
+) -> ArchiveFile | None:
     for failed in range(retries):
         try:
             return attempt()
@@ -131,7 +131,7 @@ def _attempt(
     locate: Callable[[], unearth.Link | None],
     client: PyPIClient,
     progress: Progress,
-) -> Archive | None:
+) -> ArchiveFile | None:
     try:
         return _fetch(file, link, client, progress) if (link := locate()) else None
     except _Failure:
@@ -154,7 +154,9 @@ def _failure_of(error: BaseException) -> _Failure:
     return kind(f"the download failed ({type(error).__name__})")
 
 
-def _fetch(file: PinnedFile, link: unearth.Link, client: PyPIClient, progress: Progress) -> Archive:
+def _fetch(
+    file: PinnedFile, link: unearth.Link, client: PyPIClient, progress: Progress
+) -> ArchiveFile:
     body = bytearray()
     with client.get_stream(link.normalized, headers={"Accept-Encoding": "identity"}) as response:
         if response.status_code != 200:
@@ -169,7 +171,7 @@ def _fetch(file: PinnedFile, link: unearth.Link, client: PyPIClient, progress: P
     for data in _readings(bytes(body), "Content-Encoding" in response.headers):
         digests.append(hashlib.sha256(data).hexdigest())
         if file.sha256 in digests:
-            return Archive(link.filename, data)
+            return ArchiveFile(link.filename, data)
     owner = "kbuild" if file.wheel else "the recipe"
     raise _Failure(f"{link.filename} has the sha256 {digests[0]}, but {owner} pins {file.sha256}")
 

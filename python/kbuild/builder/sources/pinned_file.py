@@ -6,7 +6,7 @@ from typing import Self
 
 from kbuild.builder.digest import file_digest
 from kbuild.builder.progress import Progress
-from kbuild.builder.sources.archive import MAX_ARCHIVE_BYTES, Archive
+from kbuild.builder.sources.archive import MAX_ARCHIVE_BYTES, ArchiveFile
 from kbuild.errors import SourceUnavailable, WriteFailed
 from kbuild.files.atomic import create_file
 from kbuild.recipe.model import Pin
@@ -34,7 +34,7 @@ class PinnedFile:
 
 def obtain(
     file: PinnedFile, vendored: Path | None, progress: Progress, fill: str = "kbuild vendor"
-) -> Archive:
+) -> ArchiveFile:
     """With a vendored folder, the network is never tried. `fill` is the command that fills it."""
     if not vendored:
         from kbuild.builder.sources.download import download  # slow to import, and seldom needed
@@ -44,7 +44,7 @@ def obtain(
     if not (path := _find(file, vendored)):
         reason = f"no file in {vendored} has its sha256; fill the folder with `{fill}`"
         raise SourceUnavailable(file.name, reason)
-    return Archive(path.name, path.read_bytes())
+    return ArchiveFile(path.name, path.read_bytes())
 
 
 def vendor_file(file: PinnedFile, folder: Path, progress: Progress) -> Path:

@@ -2,7 +2,7 @@
 
 from kbuild.errors import MissingCapability
 from kbuild.llm.admission.capabilities import Capabilities
-from kbuild.llm.admission.exports import attention_state, serving_exports
+from kbuild.llm.admission.exports import attention_state
 from kbuild.llm.admission.report import Operation
 from kbuild.llm.admission.sharding import Unfit, pieces_per_rank
 from kbuild.llm.checkpoints.model import Attention
@@ -30,13 +30,7 @@ def _serve(
 ) -> Operation:
     if attention.features:
         raise Unfit(f"no kernel computes {' or '.join(attention.features)}")
-    typed = [
-        kernel
-        for kernel in capabilities.matching(
-            operation="attention", activation=activation, kv=kv_dtype
-        )
-        if serving_exports(kernel, capabilities)
-    ]
+    typed = capabilities.matching(operation="attention", activation=activation, kv=kv_dtype)
     if not typed:
         raise Unfit(
             f"{capabilities.origin} has no attention for the KV type {kv_dtype} "
@@ -68,7 +62,7 @@ def _serve(
         lowering="direct",
         unit=kernel.unit,
         variant=kernel.variant,
-        exports=serving_exports(kernel, capabilities),
+        exports=kernel.exports,
         state=attention_state(activation, kv_dtype),
     )
 

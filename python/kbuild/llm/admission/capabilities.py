@@ -1,28 +1,33 @@
 """The kernels on offer: a bundle's variants, or all that a recipe can build."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from kbuild.llm.formats import MARLIN_TILES, Tiles
 from kbuild.recipe.model import Recipe, Trait
 
 if TYPE_CHECKING:
     from kbuild.resolver.verified import VerifiedBundle
 
 _PREFERRED = "vllm_"
+_TILE = re.compile(r"([1-9][0-9]{0,5})x([1-9][0-9]{0,5})")
 
 
-class Kernel(Struct, frozen=True):
+class Offer(Struct, frozen=True):
     """One variant of one unit."""
 
     unit: str
     variant: str
     traits: Mapping[str, Trait]
+    exports: tuple[str, ...]  # any of which runs it
+    tiles: Tiles
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
-    kernels: tuple[Kernel, ...]  # in order of preference
+    kernels: tuple[Offer, ...]  # in order of preference
     exports: Mapping[str, tuple[str, ...]]  # by unit
     is_bundle: bool
 
@@ -30,8 +35,10 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     def origin(self) -> str:
         return "the bundle" if self.is_bundle else "the recipe"
 
-    def matching(self, **traits: Trait) -> list[Kernel]:
-        return [kernel for kernel in self.kernels if traits.items() <= kernel.traits.items()]
+    def matching(self, **traits: Trait) -> list[Offer]:
+        """Those with these traits that some export runs."""
+        callable_ones = (kernel for kernel in self.kernels if kernel.exports)
+        return [kernel for kernel in callable_ones if traits.items() <= kernel.traits.items()]
 
     def unit_exporting(self, export: str) -> str | None:
         return next((unit for unit, names in self.exports.items() if export in names), None)
@@ -42,7 +49,7 @@ def from_recipe(recipe: Recipe) -> Capabilities:
     units = recipe.units.items()
     return Capabilities(
         kernels=_by_preference(
-            Kernel(name, variant.name, variant.traits)
+            _offer(name, variant.name, variant.traits, unit.exports)
             for name, unit in units
             for variant in unit.variants
         ),
@@ -54,7 +61,7 @@ def from_recipe(recipe: Recipe) -> Capabilities:
 def from_bundle(verified: "VerifiedBundle") -> Capabilities:
     return Capabilities(
         kernels=_by_preference(
-            Kernel(unit.name, variant.name, variant.traits)
+            _offer(unit.name, variant.name, variant.traits, unit.manifest.exports)
             for unit in verified
             for variant in unit.manifest.variants
         ),
@@ -63,5 +70,32 @@ def from_bundle(verified: "VerifiedBundle") -> Capabilities:
     )
 
 
-def _by_preference(kernels: Iterable[Kernel]) -> tuple[Kernel, ...]:
+def _offer(
+    unit: str, variant: str, stated: Mapping[str, Trait], exported: Collection[str]
+) -> Offer:
+    """An export that the unit lacks runs nothing, and neither do tiles that cannot be read."""
+    traits = {**_first_release_traits(stated), **stated}
+    exports = tuple(name for name in str(traits.pop("exports")).split() if name in exported)
+    tiles = [_TILE.fullmatch(word) for word in str(traits.pop("tiles", "")).split()]
+    steps = tuple((int(tile[1]), int(tile[2])) for tile in tiles if tile)
+    return Offer(unit, variant, traits, exports, steps if all(tiles) else ())
+
+
+def _first_release_traits(stated: Mapping[str, Trait]) -> dict[str, Trait]:
+    """What went without saying in kbuild 0.1, whose variants name neither exports nor tiles."""
+    activation, weight = stated.get("activation"), stated.get("weight")
+    tiles = " ".join(f"{k}x{n}" for k, n in MARLIN_TILES)
+    match stated.get("operation"):
+        case "linear":
+            return {"exports": "ferrum_marlin_mm marlin_cuda", "tiles": tiles}
+        case "experts":
+            kind = "" if weight in ("u4b8", "u4") else f"{weight}_"
+            return {"exports": f"ferrum_vllm_marlin_moe_{kind}{activation}", "tiles": tiles}
+        case _:
+            shape = f"{activation}_h{stated.get('head_size')}_b16"
+            ends = (f"v1_{shape}", f"v2_{shape}", "ext")
+            return {"exports": " ".join(f"ferrum_vllm_paged_attention_{end}" for end in ends)}
+
+
+def _by_preference(kernels: Iterable[Offer]) -> tuple[Offer, ...]:
     return tuple(sorted(kernels, key=lambda kernel: not kernel.unit.startswith(_PREFERRED)))

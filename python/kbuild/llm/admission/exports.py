@@ -1,6 +1,5 @@
-"""The entry point through which a variant is called, and the state that it needs."""
+"""The exports that repack a weight, and the state that each kind of call needs."""
 
-from kbuild.llm.admission.capabilities import Capabilities, Kernel
 from kbuild.llm.admission.report import State
 from kbuild.llm.formats import Format
 
@@ -10,22 +9,6 @@ CLASSIC_PRODUCT = "marlin_cuda"
 
 _LOCKS = State("workspace", "int32")
 _SCRATCH = State("c_tmp", "f32")
-
-
-def serving_exports(kernel: Kernel, capabilities: Capabilities) -> tuple[str, ...]:
-    """Empty if the unit has no entry point whose rules admission knows."""
-    activation, weight = kernel.traits.get("activation"), kernel.traits.get("weight")
-    match kernel.traits.get("operation"):
-        case "linear":
-            names = ["ferrum_marlin_mm", CLASSIC_PRODUCT]
-        case "experts":
-            kind = "" if weight in ("u4b8", "u4") else f"{weight}_"
-            names = [f"ferrum_vllm_marlin_moe_{kind}{activation}"]
-        case _:
-            suffix = f"{activation}_h{kernel.traits.get('head_size')}_b16"
-            names = [f"ferrum_vllm_paged_attention_{version}_{suffix}" for version in ("v1", "v2")]
-            names.append("ferrum_vllm_paged_attention_ext")
-    return tuple(name for name in names if name in capabilities.exports[kernel.unit])
 
 
 def repack_export(format: Format, k: int, n: int) -> str:

@@ -5,9 +5,9 @@ from kbuild.llm.admission.capabilities import Capabilities
 from kbuild.llm.admission.deployment import Deployment
 from kbuild.llm.admission.products import serve_product
 from kbuild.llm.admission.report import Operation
-from kbuild.llm.checkpoints.model import Attention, Model, Product
+from kbuild.llm.checkpoints.model import Attention, Model, Projection
 
-Component = Attention | Product
+Component = Attention | Projection
 
 
 def components(model: Model, deployment: Deployment) -> list[Component]:
@@ -20,7 +20,7 @@ def components(model: Model, deployment: Deployment) -> list[Component]:
 def serve(
     component: Component, model: Model, deployment: Deployment, capabilities: Capabilities
 ) -> Operation:
-    if isinstance(component, Product):
+    if isinstance(component, Projection):
         return serve_product(component, capabilities, activation=model.activation, tp=deployment.tp)
     return serve_attention(
         component,

@@ -5,12 +5,11 @@ from math import lcm
 from msgspec import Struct
 
 from kbuild.llm.admission.sharding import Shard, Unfit
-from kbuild.llm.formats import MARLIN, PER_CHANNEL, Format
+from kbuild.llm.formats import MARLIN, MARLIN_TILES, PER_CHANNEL, Format, Tiles
 from kbuild.llm.formats.weights import round_up
 
 PARTIAL_ACT_ORDER = 0  # the `group` trait of the kernels that look up each row's group
 
-_TILES = ((128, 64), (64, 128))  # (K, N)
 # As the entry points have them: see csrc/llm/units/common/marlin_rules.h.
 _MAX_SIDE = 2**20
 _MAX_VALUES = {"linear": 2**32, "experts": 2**31 - 1}
@@ -27,8 +26,15 @@ class Lowering(Struct, frozen=True):
     def is_direct(self) -> bool:
         return not (self.repacked or self.padded)
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """For sorting: of two shapes with as many values, the squarer comes first."""
+        return self.k * self.n, self.k + self.n
 
-def candidates(format: Format, shard: Shard, kind: str = "linear") -> tuple[Lowering, ...]:
+
+def candidates(
+    format: Format, shard: Shard, kind: str = "linear", tiles: Tiles = MARLIN_TILES
+) -> tuple[Lowering, ...]:
     """Direct first, then transforms by rising size. Raises Unfit if there is none."""
     one_group = format.group == PER_CHANNEL or format.group >= shard.full_k
     act_order = format.act_order and not one_group
@@ -39,11 +45,11 @@ def candidates(format: Format, shard: Shard, kind: str = "linear") -> tuple[Lowe
     else:
         group, step = format.group, format.group
 
-    shapes = [(round_up(shard.k, lcm(k, step)), round_up(shard.n, n)) for k, n in _TILES]
+    shapes = [(round_up(shard.k, lcm(k, step)), round_up(shard.n, n)) for k, n in tiles]
     if (shard.k, shard.n) in shapes:
         shapes = [(shard.k, shard.n)]
     elif act_order:
-        raise Unfit(f"{_misfit(shard, step)}, and act-order rules out padding")
+        raise Unfit(f"{_misfit(shard, step, tiles)}, and act-order rules out padding")
     most = _MAX_VALUES[kind]
     shapes = [(k, n) for k, n in dict.fromkeys(shapes) if max(k, n) <= _MAX_SIDE and k * n <= most]
     if not shapes:
@@ -51,7 +57,7 @@ def candidates(format: Format, shard: Shard, kind: str = "linear") -> tuple[Lowe
             f"the shard K={shard.k}, N={shard.n} passes the kernel's limits: "
             f"{_MAX_SIDE} for a side, {most} values in all"
         )
-    return tuple(
+    lowerings = (
         Lowering(
             k,
             n,
@@ -60,11 +66,13 @@ def candidates(format: Format, shard: Shard, kind: str = "linear") -> tuple[Lowe
             repacked=format.layout != MARLIN,
             padded=(k, n) != (shard.k, shard.n),
         )
-        for k, n in sorted(shapes, key=lambda shape: (shape[0] * shape[1], sum(shape)))
+        for k, n in shapes
     )
+    return tuple(sorted(lowerings, key=lambda lowering: lowering.size))
 
 
-def _misfit(shard: Shard, group: int) -> str:
+def _misfit(shard: Shard, group: int, tiles: Tiles) -> str:
     if shard.k % group:
         return f"{shard.k} is not divisible by group size {group}"
-    return f"the shard K={shard.k}, N={shard.n} fills no whole tiles of 128x64 or 64x128"
+    sizes = " or ".join(f"{k}x{n}" for k, n in tiles)
+    return f"the shard K={shard.k}, N={shard.n} fills no whole tiles of {sizes}"

@@ -4,16 +4,16 @@ from msgspec.structs import replace
 
 from kbuild.errors import MissingCapability
 from kbuild.llm.admission import exports
-from kbuild.llm.admission.capabilities import Capabilities, Kernel
+from kbuild.llm.admission.capabilities import Capabilities, Offer
 from kbuild.llm.admission.lowering import PARTIAL_ACT_ORDER, Lowering, candidates
 from kbuild.llm.admission.report import Operation, Transform
 from kbuild.llm.admission.sharding import Shard, Unfit, exact_shard, largest_shard
-from kbuild.llm.checkpoints.model import Experts, Product
-from kbuild.llm.formats import FOREIGN, MXFP4, PER_CHANNEL, PLAIN, Format
+from kbuild.llm.checkpoints.model import Experts, Projection
+from kbuild.llm.formats import FOREIGN, MARLIN_TILES, MXFP4, PER_CHANNEL, PLAIN, Format, Tiles
 
 
 def serve_product(
-    product: Product, capabilities: Capabilities, *, activation: str, tp: int
+    product: Projection, capabilities: Capabilities, *, activation: str, tp: int
 ) -> Operation:
     if product.format.layout == PLAIN:
         return _left_to_engine(product, largest_shard(product, tp))
@@ -25,29 +25,27 @@ def serve_product(
         ) from None
 
 
-def _serve(product: Product, capabilities: Capabilities, activation: str, tp: int) -> Operation:
+def _serve(product: Projection, capabilities: Capabilities, activation: str, tp: int) -> Operation:
     format = product.format
     if format.layout == FOREIGN:
         raise Unfit("no kernel reads this format")
     if product.experts:
         _check_experts(product.experts, format)
     shard = exact_shard(product, tp)
-    lowerings = candidates(format, shard, product.kind)
-    lowering, kernel = _choose(product, lowerings, capabilities, activation)
-    names = exports.serving_exports(kernel, capabilities)
-    state = exports.linear_state(names, activation, _is_reordered(format, lowering))
+    lowering, kernel = _choose(product, shard, capabilities, activation)
+    state = exports.linear_state(kernel.exports, activation, _is_reordered(format, lowering))
     return replace(
         _left_to_engine(product, shard),
         lowering="direct" if lowering.is_direct else "transform",
         unit=kernel.unit,
         variant=kernel.variant,
-        exports=names,
+        exports=kernel.exports,
         transform=None if lowering.is_direct else _transform(format, lowering, capabilities),
         state=exports.experts_state() if product.experts else state,
     )
 
 
-def _left_to_engine(product: Product, shard: Shard) -> Operation:
+def _left_to_engine(product: Projection, shard: Shard) -> Operation:
     experts = product.experts
     return Operation(
         kind=product.kind,
@@ -74,24 +72,43 @@ def _check_experts(experts: Experts, format: Format) -> None:
 
 
 def _choose(
-    product: Product, lowerings: tuple[Lowering, ...], capabilities: Capabilities, activation: str
-) -> tuple[Lowering, Kernel]:
+    product: Projection, shard: Shard, capabilities: Capabilities, activation: str
+) -> tuple[Lowering, Offer]:
+    """The smallest lowering that some kernel takes, and the preferred kernel for it."""
     format = product.format
-    for lowering in lowerings:
-        for kernel in capabilities.matching(
-            operation=product.kind,
-            activation=activation,
-            weight=format.values,
-            group=lowering.group,
-        ):
-            names = exports.serving_exports(kernel, capabilities)
-            cannot_reorder = exports.CLASSIC_PRODUCT in names and _is_reordered(format, lowering)
-            if names and not cannot_reorder:
-                return lowering, kernel
+    typed = capabilities.matching(
+        operation=product.kind, activation=activation, weight=format.values
+    )
+    lowerings = _lowerings(product, shard, [kernel.tiles for kernel in typed if kernel.tiles])
+    served = [
+        (lowering, kernel)
+        for kernel in typed
+        for lowering in lowerings.get(kernel.tiles, ())
+        if lowering.group == kernel.traits.get("group")
+        and not (exports.CLASSIC_PRODUCT in kernel.exports and _is_reordered(format, lowering))
+    ]
+    if served:
+        return min(served, key=lambda pair: pair[0].size)
+    (first, *_), *_ = lowerings.values()
     raise Unfit(
         f"{capabilities.origin} has no {product.kind} kernel for {activation} activations and "
-        f"{format.values} weights with {_scales(format, lowerings[0])}"
+        f"{format.values} weights with {_scales(format, first)}"
     )
+
+
+def _lowerings(
+    product: Projection, shard: Shard, offered: list[Tiles]
+) -> dict[Tiles, tuple[Lowering, ...]]:
+    """By the tiles that they fill. With none on offer, a refusal speaks of Marlin's."""
+    lowerings, misfits = {}, []
+    for tiles in dict.fromkeys(offered or [MARLIN_TILES]):
+        try:
+            lowerings[tiles] = candidates(product.format, shard, product.kind, tiles)
+        except Unfit as misfit:
+            misfits.append(misfit)
+    if not lowerings:
+        raise misfits[0]
+    return lowerings
 
 
 def _transform(format: Format, lowering: Lowering, capabilities: Capabilities) -> Transform:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from kbuild.llm.checkpoints.model import Product, Span
+from kbuild.llm.checkpoints.model import Projection, Span
 from kbuild.llm.formats import MARLIN, PER_CHANNEL, Format
 from kbuild.llm.formats.weights import MARLIN_TILE_ROWS, ceil_div, round_up
 
@@ -31,12 +31,12 @@ def pieces_per_rank(span: Span, tp: int) -> int:
     return ceil_div(span.count, tp)
 
 
-def largest_shard(product: Product, tp: int) -> Shard:
+def largest_shard(product: Projection, tp: int) -> Shard:
     """The largest share of an unquantised weight, which the engine may split unevenly."""
     return _shard(product, tp, [ceil_div(span.count, tp) * span.size for span in product.spans])
 
 
-def exact_shard(product: Product, tp: int) -> Shard:
+def exact_shard(product: Projection, tp: int) -> Shard:
     """Every rank's share of a quantised weight. No group, block or word may lie on two ranks."""
     widths = [pieces_per_rank(span, tp) * span.size for span in product.spans]
     shard, format = _shard(product, tp, widths), product.format
@@ -60,7 +60,7 @@ def exact_shard(product: Product, tp: int) -> Shard:
     return shard
 
 
-def _shard(product: Product, tp: int, widths: list[int]) -> Shard:
+def _shard(product: Projection, tp: int, widths: list[int]) -> Shard:
     n, k = product.weight.shape
     if product.split == "K":
         return Shard(sum(widths), n, full_k=k)

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from kbuild.errors import InvalidArtifact
 from kbuild.llm import formats
-from kbuild.llm.checkpoints.safetensors import FLOATS, Tensor, Tensors
+from kbuild.llm.checkpoints.safetensors import FLOATS, TensorHeader, Tensors
 from kbuild.llm.formats import PER_CHANNEL, Format
 from kbuild.llm.formats.settings import words
-from kbuild.llm.formats.weights import Weight, ceil_div
+from kbuild.llm.formats.weights import StoredWeight, ceil_div
 
 EXPONENTS = ("U8", "F8_E8M0")
 _WORDS = ("I32", "U32")
@@ -32,7 +32,7 @@ class _Companion(Struct, frozen=True):
 
 
 def check_companions(
-    name: str, weight: Weight, values: str, tensors: Tensors, *, complete: bool
+    name: str, weight: StoredWeight, values: str, tensors: Tensors, *, complete: bool
 ) -> list[str]:
     """Raise InvalidArtifact for one that is missing or malformed. Returns those of unknown use."""
     companions = [
@@ -48,7 +48,7 @@ def check_companions(
     return sorted(tensors.keys() - {values, *(each.leaf for each in companions)} - _IDLE)
 
 
-def _fault(expected: _Companion, tensor: Tensor) -> str | None:
+def _fault(expected: _Companion, tensor: TensorHeader) -> str | None:
     if tensor.dtype not in expected.types:
         return f"is {tensor.dtype}, and not {' or '.join(expected.types)}"
     if (
@@ -59,7 +59,7 @@ def _fault(expected: _Companion, tensor: Tensor) -> str | None:
     return f"has the shape {list(tensor.shape)}, and not {list(expected.shape or ())}"
 
 
-def _companions(weight: Weight, values: str, tensors: Tensors) -> Iterator[_Companion]:
+def _companions(weight: StoredWeight, values: str, tensors: Tensors) -> Iterator[_Companion]:
     format, (n, k) = weight.format, weight.shape
     groups = 1 if format.group == PER_CHANNEL else ceil_div(k, format.group)
     zero_words = ceil_div(n * format.bits, 32)

@@ -9,7 +9,7 @@ from kbuild.llm.checkpoints.config import Config, config_doubts, is_multimodal, 
 from kbuild.llm.checkpoints.features import attention_features
 from kbuild.llm.checkpoints.folder import Checkpoint
 from kbuild.llm.checkpoints.layers import Layer
-from kbuild.llm.checkpoints.model import Attention, Model, Product, Span
+from kbuild.llm.checkpoints.model import Attention, Model, Projection, Span
 from kbuild.llm.checkpoints.modules import ModuleFinder
 from kbuild.llm.formats import FOREIGN, MXFP4, element_type
 from kbuild.llm.formats.doubts import settle
@@ -68,9 +68,9 @@ def _attention(config: Config, source: str) -> Attention:
     )
 
 
-def _folded(layers: list[Layer], attention: Attention, every_expert: bool) -> list[Product]:
+def _folded(layers: list[Layer], attention: Attention, every_expert: bool) -> list[Projection]:
     """Equal products once each, with the layers that have them."""
-    found: dict[Product, list[int]] = {}
+    found: dict[Projection, list[int]] = {}
     for index, layer in enumerate(layers):
         for product in (
             *layer.attention_products(attention),
@@ -80,10 +80,10 @@ def _folded(layers: list[Layer], attention: Attention, every_expert: bool) -> li
     return [replace(product, layers=tuple(indices)) for product, indices in found.items()]
 
 
-def _head(config: Config, finder: ModuleFinder) -> Product:
+def _head(config: Config, finder: ModuleFinder) -> Projection:
     weight = finder.head((config.vocab_size, config.hidden_size), tied=config.tie_word_embeddings)
     vocabulary = weight.shape[0]
-    return Product(
+    return Projection(
         name="lm_head",
         weight=weight,
         split="N",

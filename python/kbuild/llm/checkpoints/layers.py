@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from kbuild.llm.checkpoints.config import Config
-from kbuild.llm.checkpoints.model import Attention, Experts, Product, Span
+from kbuild.llm.checkpoints.model import Attention, Experts, Projection, Span
 from kbuild.llm.checkpoints.modules import ModuleFinder
 from kbuild.llm.checkpoints.safetensors import FLOATS
 from kbuild.llm.formats import UNQUANTISED, Axis, Format, foreign
-from kbuild.llm.formats.weights import Weight
+from kbuild.llm.formats.weights import StoredWeight
 
 
 class Layer:
@@ -21,7 +21,7 @@ class Layer:
     def has_fused_qkv(self) -> bool:
         return self._is_fused("self_attn.qkv_proj", "self_attn.q_proj")
 
-    def attention_products(self, attention: Attention) -> Iterator[Product]:
+    def attention_products(self, attention: Attention) -> Iterator[Projection]:
         query, kv = attention.query_span, attention.kv_span
         geometry = f"hidden={self._hidden}, {attention.geometry}"
         if self.has_fused_qkv:
@@ -31,7 +31,7 @@ class Layer:
                 yield self._linear(f"self_attn.{name}", "N", (span,), geometry)
         yield self._linear("self_attn.o_proj", "K", (query,), geometry)
 
-    def feed_forward_products(self, *, every_expert: bool) -> Iterator[Product]:
+    def feed_forward_products(self, *, every_expert: bool) -> Iterator[Projection]:
         config, family = self._config, self._config.family
         if not config.has_experts(self._index):
             yield from self._mlp("mlp", config.intermediate_size)
@@ -45,7 +45,7 @@ class Layer:
             yield from self._mlp(f"{block}.shared_expert", config.shared_expert_intermediate_size)
             yield self._router(f"{block}.shared_expert_gate", 1)
 
-    def _mlp(self, block: str, stated: int) -> Iterator[Product]:
+    def _mlp(self, block: str, stated: int) -> Iterator[Projection]:
         fused = self._is_fused(f"{block}.gate_up_proj", f"{block}.gate_proj")
         names, halves = (["gate_up_proj"], 2) if fused else (["gate_proj", "up_proj"], 1)
         stored = self._outputs(f"{block}.{names[0]}")
@@ -55,7 +55,7 @@ class Layer:
             yield self._linear(f"{block}.{name}", "N", (width,) * halves, geometry)
         yield self._linear(f"{block}.down_proj", "K", (width,), geometry)
 
-    def _experts(self, block: str, every_expert: bool) -> Iterator[Product]:
+    def _experts(self, block: str, every_expert: bool) -> Iterator[Projection]:
         config, (gate, up, down) = self._config, self._config.family.gate_up_down
         stated = config.moe_intermediate_size or config.intermediate_size
         width = self._outputs(f"{block}.0.{gate}") or stated
@@ -76,9 +76,9 @@ class Layer:
             format = self._stacked_format(block, name, shape) or self._common_format(
                 block, parts, self._shape(split, spans[:1]), every_expert
             )
-            yield Product(
+            yield Projection(
                 name=f"{block}.{name}",
-                weight=Weight(format, shape),
+                weight=StoredWeight(format, shape),
                 split=split,
                 spans=spans,
                 geometry=experts.geometry,
@@ -116,13 +116,13 @@ class Layer:
             return foreign(f"experts in several formats ({'; '.join(sorted(map(str, found)))})")
         return found.pop()
 
-    def _linear(self, name: str, split: Axis, spans: tuple[Span, ...], geometry: str) -> Product:
+    def _linear(self, name: str, split: Axis, spans: tuple[Span, ...], geometry: str) -> Projection:
         weight = self._finder.projection(self._path(name), self._shape(split, spans))
-        return Product(name=name, weight=weight, split=split, spans=spans, geometry=geometry)
+        return Projection(name=name, weight=weight, split=split, spans=spans, geometry=geometry)
 
-    def _router(self, name: str, outputs: int) -> Product:
+    def _router(self, name: str, outputs: int) -> Projection:
         weight = self._finder.router(self._path(name), (outputs, self._hidden))
-        return Product(name=name, weight=weight, geometry=f"hidden={self._hidden}")
+        return Projection(name=name, weight=weight, geometry=f"hidden={self._hidden}")
 
     def _shape(self, split: Axis, spans: tuple[Span, ...]) -> tuple[int, int]:
         extent = sum(span.count * span.size for span in spans)

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from kbuild.llm.formats import Axis, Format
-from kbuild.llm.formats.weights import Weight
+from kbuild.llm.formats.weights import StoredWeight
 
 
 class Span(Struct, frozen=True):
@@ -50,11 +50,11 @@ class Experts(Struct, frozen=True, kw_only=True):
         )
 
 
-class Product(Struct, frozen=True, kw_only=True):
+class Projection(Struct, frozen=True, kw_only=True):
     """A linear layer, or one of the two products of a layer's experts."""
 
     name: str
-    weight: Weight
+    weight: StoredWeight
     split: Axis | None = None  # the axis that `spans` make up; None: each rank has it all
     spans: tuple[Span, ...] = ()
     geometry: str
@@ -82,7 +82,7 @@ class Model(Struct, frozen=True, kw_only=True):
     kv_dtype: str  # where the request names none
     fused_qkv: bool
     attention: Attention
-    products: tuple[Product, ...]
+    products: tuple[Projection, ...]
     notes: tuple[str, ...] = ()
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kbuild.errors import InvalidArtifact
 from kbuild.llm.checkpoints.companions import check_companions
-from kbuild.llm.checkpoints.safetensors import FLOATS, Tensor, Tensors
+from kbuild.llm.checkpoints.safetensors import FLOATS, TensorHeader, Tensors
 from kbuild.llm.checkpoints.stored import (
     VALUES,
     holds_weight,
@@ -17,7 +17,7 @@ from kbuild.llm.checkpoints.stored import (
 from kbuild.llm.formats import FOREIGN, UNQUANTISED, Format, element_type
 from kbuild.llm.formats.doubts import Doubt
 from kbuild.llm.formats.scheme import Scheme
-from kbuild.llm.formats.weights import Weight, validate
+from kbuild.llm.formats.weights import StoredWeight, validate
 
 _PLAIN_PREFIX = "model."
 # transformers has moved the language model within multimodal checkpoints more than once.
@@ -49,7 +49,7 @@ class ModuleFinder:
         self.has_usual_names = all(
             self._prefix + end in headers for end in ("embed_tokens", "norm")
         )
-        self._checked: dict[object, Weight] = {}
+        self._checked: dict[object, StoredWeight] = {}
 
     def declared(self, module: str) -> Format:
         return self.scheme.format_of([prefix + module for prefix in self._spellings])
@@ -68,7 +68,9 @@ class ModuleFinder:
         for name, tensor in tensors.items():
             if name.startswith(product):
                 leaf = name.removeprefix(product).removeprefix("_")
-                shares[_STACKED_LEAVES.get(leaf, leaf)] = Tensor(tensor.dtype, tensor.shape[1:])
+                shares[_STACKED_LEAVES.get(leaf, leaf)] = TensorHeader(
+                    tensor.dtype, tensor.shape[1:]
+                )
         if shares and not holds_weight(shares):
             self._require_values(f"{self._prefix}{experts}.{product}", self.scheme.base)
             return {}
@@ -77,7 +79,7 @@ class ModuleFinder:
     def outputs(self, module: str, tensors: Tensors) -> int | None:
         return stored_outputs(self._if_stored(self.declared(module)), tensors) if tensors else None
 
-    def projection(self, module: str, shape: tuple[int, int]) -> Weight:
+    def projection(self, module: str, shape: tuple[int, int]) -> StoredWeight:
         tensors, declared = self.tensors(module), self.declared(module)
         if not tensors:
             self.require_elsewhere(module, declared, expected=self.has_usual_names)
@@ -89,14 +91,14 @@ class ModuleFinder:
         if expected or self.lists(module):
             self._require_values(self._prefix + module, declared)
 
-    def router(self, module: str, shape: tuple[int, int]) -> Weight:
+    def router(self, module: str, shape: tuple[int, int]) -> StoredWeight:
         """Quantisers leave routers alone, often without saying so; only a header says otherwise."""
         tensors = self.tensors(module)
         return self.weight(
             module, shape, self.declared(module) if tensors else UNQUANTISED, tensors
         )
 
-    def head(self, shape: tuple[int, int], *, tied: bool) -> Weight:
+    def head(self, shape: tuple[int, int], *, tied: bool) -> StoredWeight:
         declared = self.scheme.format_of(_HEADS) if self.scheme.quantises_head else UNQUANTISED
         for name in filter(self.headers.__contains__, _HEADS):
             if holds_weight(tensors := self.headers[name]):
@@ -108,7 +110,7 @@ class ModuleFinder:
 
     def weight(
         self, module: str, shape: tuple[int, int], declared: Format, tensors: Tensors
-    ) -> Weight:
+    ) -> StoredWeight:
         return self._read(self._prefix + module, shape, declared, tensors)
 
     def embedding_type(self) -> str | None:
@@ -117,11 +119,11 @@ class ModuleFinder:
 
     def _read(
         self, name: str, shape: tuple[int, int], declared: Format, tensors: Tensors
-    ) -> Weight:
+    ) -> StoredWeight:
         complete = self._is_complete(name)
         key = (shape, declared, complete, *tensors.items())  # thousands of experts are alike
         if (weight := self._checked.get(key)) is None:
-            weight = Weight(declared, shape)
+            weight = StoredWeight(declared, shape)
             if tensors:
                 weight = stored_weight(name, self._if_stored(declared), shape, tensors)
             validate(name, weight)

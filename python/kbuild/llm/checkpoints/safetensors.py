@@ -14,20 +14,20 @@ FLOATS = ("F16", "BF16", "F32", "F64")
 _LENGTH_BYTES = 8
 
 
-class Tensor(msgspec.Struct, frozen=True, gc=False):
+class TensorHeader(msgspec.Struct, frozen=True, gc=False):
     dtype: str
     shape: tuple[int, ...]
 
 
-Tensors = Mapping[str, Tensor]  # of one module, by the last part of their names
+Tensors = Mapping[str, TensorHeader]  # of one module, by the last part of their names
 
 _HEADER = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_TENSOR = msgspec.json.Decoder(Tensor)
+_TENSOR = msgspec.json.Decoder(TensorHeader)
 
 
-def read_headers(files: Iterable[Path]) -> dict[str, dict[str, Tensor]]:
+def read_headers(files: Iterable[Path]) -> dict[str, dict[str, TensorHeader]]:
     """Each module's tensors. One module's may lie in several files."""
-    modules: dict[str, dict[str, Tensor]] = {}
+    modules: dict[str, dict[str, TensorHeader]] = {}
     allowance = MAX_HEADER_BYTES
     for file in files:
         header = _header_bytes(file, allowance)

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from kbuild.errors import InvalidArtifact
 from kbuild.llm import formats
 from kbuild.llm.checkpoints.companions import EXPONENTS
-from kbuild.llm.checkpoints.safetensors import FLOATS, Tensor, Tensors
+from kbuild.llm.checkpoints.safetensors import FLOATS, TensorHeader, Tensors
 from kbuild.llm.formats import FOREIGN, PER_CHANNEL, RAW, UNQUANTISED, Format, Layout
-from kbuild.llm.formats.weights import MARLIN_TILE_ROWS, Weight, ceil_div
+from kbuild.llm.formats.weights import MARLIN_TILE_ROWS, StoredWeight, ceil_div
 
 VALUES = ("qweight", "weight_packed", "B", "blocks", "weight")
 _SCALES = ("scales", "s", "weight_scale", "weight_scale_inv")
@@ -23,24 +23,26 @@ def holds_weight(tensors: Tensors) -> bool:
     return not tensors.keys().isdisjoint(VALUES)
 
 
-def stored_weight(name: str, declared: Format, shape: tuple[int, int], tensors: Tensors) -> Weight:
+def stored_weight(
+    name: str, declared: Format, shape: tuple[int, int], tensors: Tensors
+) -> StoredWeight:
     """`declared` says what a header cannot: symmetry, act-order, and whose packing it is."""
     leaf = values_leaf(tensors)
     values = tensors[leaf]
     if declared.layout == FOREIGN and not (values.dtype in FLOATS and values.shape == shape):
-        return Weight(declared, shape)
+        return StoredWeight(declared, shape)
     format = _format(declared, leaf, values, tensors)
     stored = values.shape
     if leaf == "blocks" and len(stored) == 3:
         stored = (stored[0], stored[1] * stored[2])
     if format.layout in (formats.PLAIN, FOREIGN, RAW) or format.group == 0:
-        return Weight(format, shape, stored)
+        return StoredWeight(format, shape, stored)
     format = _with_stored_bits(format, shape, tensors)
     if scales := next((leaf for leaf in _SCALES if leaf in tensors), None):
         format = _with_stored_groups(name, format, shape, scales, tensors[scales].shape)
     if "weight_g_idx" in tensors and format.group != PER_CHANNEL:
         format = replace(format, act_order=True)
-    return Weight(format, shape, stored)
+    return StoredWeight(format, shape, stored)
 
 
 def stored_outputs(declared: Format, tensors: Tensors) -> int | None:
@@ -62,11 +64,11 @@ def values_leaf(tensors: Tensors) -> str:
     return next(leaf for leaf in VALUES if leaf in tensors)
 
 
-def _scales(tensors: Tensors) -> Tensor | None:
+def _scales(tensors: Tensors) -> TensorHeader | None:
     return next((tensors[leaf] for leaf in _SCALES if leaf in tensors), None)
 
 
-def _format(declared: Format, leaf: str, values: Tensor, tensors: Tensors) -> Format:
+def _format(declared: Format, leaf: str, values: TensorHeader, tensors: Tensors) -> Format:
     word_bits = _WORD_BITS.get(values.dtype)
     if leaf == "weight" and values.dtype in FLOATS:
         return UNQUANTISED

@@ -5,7 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 Axis = Literal["K", "N"]  # a weight takes K inputs to N outputs
+Tiles = tuple[tuple[int, int], ...]  # (K, N) steps, of which a product's shape must fit one
 
+MARLIN_TILES: Tiles = ((128, 64), (64, 128))
 PER_CHANNEL = -1
 SCALE_TYPES = ("float16", "bfloat16", "float32", "fp16", "bf16", "fp32")
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from kbuild.llm import formats
 from kbuild.llm.formats import PER_CHANNEL, SCALE_TYPES, UNQUANTISED, Format, foreign
-from kbuild.llm.formats.doubts import Doubt, Section, doubt, doubts_in, spelled
+from kbuild.llm.formats.doubts import Accounted, Doubt, doubt, doubts_in, spelled
 from kbuild.llm.formats.scheme import WEIGHT_ONLY, Modules, Pattern, Scheme
 from kbuild.llm.formats.settings import Bits, Json, Size, parse, words
 
@@ -22,7 +22,7 @@ _CALIBRATION = words("weight_g_idx weight_global_scale weight_scale weight_zero_
 _BlockText = Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,8}x[1-9][0-9]{0,8}$")]
 
 
-class _Numbers(Section, frozen=True):
+class _Numbers(Accounted, frozen=True):
     # A header gives the type of the zero points.
     RECORDS = words("observer observer_kwargs zp_dtype")
     VALUES: ClassVar[dict[str, tuple[str, ...]]] = {
@@ -69,7 +69,7 @@ class CacheScheme(_Numbers, frozen=True):
         return name if self.symmetric else f"asymmetric {name}"
 
 
-class Group(Section, frozen=True):
+class Group(Accounted, frozen=True):
     targets: tuple[str, ...] | None = None
     weights: _Weights | None = None
     input_activations: _Numbers | None = None
@@ -77,13 +77,13 @@ class Group(Section, frozen=True):
     format: str | None = None
 
 
-class _Sparsity(Section, frozen=True):
+class _Sparsity(Accounted, frozen=True):
     RECORDS = words("global_sparsity ignore registry_requires_subclass sparsity_structure targets")
 
     format: str | None = None
 
 
-class _Application(Section, frozen=True):
+class _Application(Accounted, frozen=True):
     RECORDS = words("ignore inverse targets")
     # These are multiplied into the stored weights. The others must be applied at run time.
     VALUES: ClassVar = {"location": ("weight_input", "weight_output")}
@@ -91,17 +91,17 @@ class _Application(Section, frozen=True):
     location: str
 
 
-class _Transform(Section, frozen=True):
+class _Transform(Accounted, frozen=True):
     RECORDS = words("head_dim precision randomize requires_grad type")
 
     apply: tuple[_Application, ...] = ()
 
 
-class _Transforms(Section, frozen=True):
+class _Transforms(Accounted, frozen=True):
     config_groups: dict[str, _Transform] = {}
 
 
-class _Settings(Section, frozen=True):
+class _Settings(Accounted, frozen=True):
     RECORDS = words("""
         dequantize global_compression_ratio producer quant_method run_compressed
         use_optimized_inference version

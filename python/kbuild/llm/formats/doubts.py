@@ -13,7 +13,7 @@ _MOST_NAMED = 8
 _SAYS_NOTHING: tuple[object, ...] = (None, "", [], {})
 
 
-class Section(Struct, frozen=True, kw_only=True):
+class Accounted(Struct, frozen=True, kw_only=True):
     """An object of quantisation settings, in which every key must be accounted for.
 
     A key is a field, which is read; or one of RECORDS, which only tell how the checkpoint was made
@@ -44,7 +44,7 @@ def spelled(value: object) -> str:
 
 def doubts_in(parsed: object, given: Any, path: tuple[str, ...] = ()) -> Iterator[Doubt]:
     """The keys of `given`, at any depth, that its parsed form does not account for."""
-    if isinstance(parsed, Section):
+    if isinstance(parsed, Accounted):
         for key, value in given.items():
             if value in _SAYS_NOTHING or key in parsed.RECORDS:
                 continue

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, TypeVar
 
 from kbuild.llm import formats
 from kbuild.llm.formats import UNQUANTISED, Format, foreign, integers
-from kbuild.llm.formats.doubts import Section, doubts_in, spelled
+from kbuild.llm.formats.doubts import Accounted, doubts_in, spelled
 from kbuild.llm.formats.scheme import (
     WEIGHT_ONLY,
     Method,
@@ -52,7 +52,7 @@ _AUTO_ROUND_PACKINGS = {
 }
 
 
-class _Activation(Section, frozen=True):
+class _Activation(Accounted, frozen=True):
     RECORDS = words("attention global_scales mlp recipe")
     VALUES: ClassVar = {"mode": ("w4afp8", "w4a_nvfp4")}
 

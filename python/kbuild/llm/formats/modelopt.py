@@ -5,7 +5,7 @@ from typing import ClassVar
 from kbuild.llm import formats
 from kbuild.llm.formats import FOREIGN, UNQUANTISED, Format, foreign
 from kbuild.llm.formats.compressed_tensors import CacheScheme, Group, group_format
-from kbuild.llm.formats.doubts import Section, doubt, doubts_in
+from kbuild.llm.formats.doubts import Accounted, doubt, doubts_in
 from kbuild.llm.formats.scheme import WEIGHT_ONLY, Scheme, listed
 from kbuild.llm.formats.settings import Json, parse
 
@@ -13,7 +13,7 @@ _MIXED = "MIXED_PRECISION"
 _WEIGHT_ONLY_NVFP4 = "W4A16_NVFP4"
 
 
-class _Algorithm(Section, frozen=True, kw_only=True):
+class _Algorithm(Accounted, frozen=True, kw_only=True):
     VALUES: ClassVar = {"has_zero_point": ("false",), "pre_quant_scale": ("false",)}
 
     quant_algo: str | None = None

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from kbuild.errors import UnreadableInput
 from kbuild.llm.formats import UNQUANTISED, Format
-from kbuild.llm.formats.doubts import Doubt, Section
+from kbuild.llm.formats.doubts import Accounted, Doubt
 
 WEIGHT_ONLY = "the checkpoint also quantises activations; these kernels keep them at 16 bits"
 MAX_MATCH_SECONDS = 1
@@ -61,7 +61,7 @@ class Modules(Struct, frozen=True):
 Rule = tuple[Modules, Format]
 
 
-class Method(Section, frozen=True, kw_only=True):
+class Method(Accounted, frozen=True, kw_only=True):
     """The settings that most of transformers' quantisers share."""
 
     quant_method: str = ""

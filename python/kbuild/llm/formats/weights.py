@@ -12,7 +12,7 @@ MAX_ELEMENTS = 2**63 - 1
 MARLIN_TILE_ROWS = 16
 
 
-class Weight(Struct, frozen=True):
+class StoredWeight(Struct, frozen=True):
     format: Format
     shape: tuple[int, ...]  # in values, (N, K)
     stored: tuple[int, ...] | None = None  # the tensor's own shape, where a header gives it
@@ -26,7 +26,7 @@ def round_up(size: int, step: int) -> int:
     return ceil_div(size, step) * step
 
 
-def validate(name: str, weight: Weight) -> None:
+def validate(name: str, weight: StoredWeight) -> None:
     """Raise InvalidArtifact unless the weight is well formed."""
     if fault := _format_fault(weight.format) or _extent_fault(weight) or _storage_fault(weight):
         raise InvalidArtifact(name, fault)
@@ -43,7 +43,7 @@ def _format_fault(format: Format) -> str | None:
     return None
 
 
-def _extent_fault(weight: Weight) -> str | None:
+def _extent_fault(weight: StoredWeight) -> str | None:
     for shape in (weight.shape, weight.stored or ()):
         if any(extent < 1 for extent in shape):
             return f"its shape {list(shape)} has an extent of zero"
@@ -52,7 +52,7 @@ def _extent_fault(weight: Weight) -> str | None:
     return None
 
 
-def _storage_fault(weight: Weight) -> str | None:
+def _storage_fault(weight: StoredWeight) -> str | None:
     layout, stored = weight.format.layout, weight.stored
     if stored is None or layout == FOREIGN:
         return None

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kbuild.llm.formats import MARLIN_TILES
+from kbuild.llm.formats.weights import round_up
 from kbuild.llm.packing.arrays import FLOATS, INTEGERS, Array, checked, multiple_of, one_of, within
 
 TILE_K, TILE_N = 16, 64
-# The (K, N) steps of the two families of thread tiles; a product's shape must fit one.
-_FAMILIES = ((128, 64), (64, 128))
 
 
 def tile_weights(values: ArrayLike, bits: int = 4) -> Array:
@@ -60,8 +60,8 @@ def pack_zero_points(zeros: ArrayLike) -> Array:
 def padded_shape(k: int, n: int, group_size: int = -1) -> tuple[int, int]:
     """The smallest [K, N] that holds this one, in whole groups and whole tiles."""
     shapes = (
-        (_round_up(k, math.lcm(step_k, max(group_size, 1))), _round_up(n, step_n))
-        for step_k, step_n in _FAMILIES
+        (round_up(k, math.lcm(step_k, max(group_size, 1))), round_up(n, step_n))
+        for step_k, step_n in MARLIN_TILES
     )
     return min(shapes, key=lambda shape: (math.prod(shape), sum(shape)))
 
@@ -78,7 +78,3 @@ def unpack_words(words: Array, bits: int) -> Array:
     if bits == 8:
         return packed
     return np.stack([packed & 15, packed >> 4], axis=-1).reshape(*words.shape[:-1], -1)
-
-
-def _round_up(extent: int, step: int) -> int:
-    return -(-extent // step) * step
