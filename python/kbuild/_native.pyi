@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, type_check_only
 
-from kbuild.llm.sizes import Sizes
+from kbuild.llm.kernels import Sizes
 from kbuild.packing import Routing, Weight
 from kbuild.resolver.verified import VerifiedBundle
 

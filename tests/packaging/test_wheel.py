@@ -3,8 +3,6 @@
 import base64
 import csv
 import hashlib
-import importlib.resources
-import json
 import re
 import runpy
 import subprocess
@@ -19,7 +17,7 @@ import pytest
 
 import kbuild
 from kbuild.binary import limits
-from kbuild.bundle.wheels.platform_tag import POLICIES
+from kbuild.bundle.wheels.tags import policies
 from kbuild.files.sets import MAX_DEPTH
 from tests.support.bundles import (
     make_bundle,
@@ -204,17 +202,16 @@ def test_only_cudas_libraries_may_lie_outside_a_manylinux_wheel(make_wheel, tmp_
     assert f"-none-{tag}_" in make_wheel(bundle, "--unsigned", "--json").json["wheel"]
 
 
-@pytest.mark.parametrize("machine", POLICIES)
-def test_the_policy_table_is_auditwheels(machine):
-    def newest(versions):
-        numbered = (version for version in versions if version[0].isdigit())
-        return max(numbered, key=lambda version: [*map(int, version.split("."))])
-
-    file = importlib.resources.files("auditwheel") / "policy" / "manylinux-policy.json"
-    theirs = {each["name"]: each["symbol_versions"] for each in json.loads(file.read_bytes())}
-    for policy, ceilings in POLICIES[machine].items():
-        allowed = theirs[f"manylinux_{policy}"][machine]
-        assert ceilings == tuple(newest(allowed[f]) for f in ("GLIBC", "GLIBCXX", "CXXABI", "GCC"))
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_the_policies_are_read_from_auditwheel(machine):
+    read = policies(machine)
+    assert list(read) == sorted(read, key=lambda glibc: int(glibc.removeprefix("2_")))
+    assert read["2_28"] == {
+        "GLIBC": "2.28",
+        "GLIBCXX": "3.4.24",
+        "CXXABI": "1.3.11",
+        "GCC": "7.0.0",
+    }
 
 
 def test_a_wheel_answers_for_its_own_name_and_version(make_wheel, bundle, key, cli):

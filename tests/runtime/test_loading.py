@@ -15,7 +15,7 @@ import kbuild
 from kbuild import _native, errors
 from kbuild.targets.gpus import parse_driver, parse_gpu
 from kbuild.targets.host import probe_host
-from tests.runtime.operations import F16, int4
+from tests.llm.operations.calls import F16, int4
 from tests.support.bundles import make_library
 
 MARLIN = "ferrum.cuda.marlin"

@@ -49,7 +49,7 @@ constexpr std::int64_t round_up(std::int64_t value, std::int64_t step) {
 }
 
 inline py::object to_python(Sizes sizes) {
-  return py::module_::import("kbuild.llm.sizes").attr("Sizes")(sizes.workspace, sizes.scratch);
+  return py::module_::import("kbuild.llm.kernels").attr("Sizes")(sizes.workspace, sizes.scratch);
 }
 
 // In the arguments of an export: let the unit choose.

@@ -1,12 +1,27 @@
 """A linked bundle with the built-in operations, which come from the native base class."""
 
 from collections.abc import Callable, Mapping
-from typing import final
+from typing import Any, NamedTuple, TypeVar, final
 
 from kbuild._native import BuiltInBundle, signatures
 from kbuild.errors import BoundaryMismatch, InvalidUsage, MissingArtifact
 from kbuild.resolver.verified import VerifiedBundle
 from kbuild.runtime.linking import LinkedUnits
+
+Tensor = TypeVar("Tensor")
+
+
+class Sizes(NamedTuple):
+    """The least number of elements in each of two flat tensors. Larger ones do as well."""
+
+    workspace: int  # int32: zeroed once, and left zeroed by every call
+    scratch: int  # float32, with any content
+
+    def allocate(self, put: Callable[[Any], Tensor]) -> tuple[Tensor, Tensor]:
+        """The workspace and the scratch, made on the device by `put`, such as `cupy.asarray`."""
+        import numpy as np  # which a caller by address never needs
+
+        return put(np.zeros(self.workspace, np.int32)), put(np.zeros(self.scratch, np.float32))
 
 
 @final

@@ -14,7 +14,7 @@ from kbuild.bundle.manifest import Manifest
 from kbuild.bundle.reader import SoundBundle
 from kbuild.bundle.wheels.cuda_wheels import needed_wheels
 from kbuild.bundle.wheels.files import Wheel
-from kbuild.bundle.wheels.platform_tag import platform_tag
+from kbuild.bundle.wheels.tags import platform_tag
 from kbuild.errors import InvalidUsage
 from kbuild.files.sets import in_memory
 from kbuild.trust.statement import Product

@@ -1,16 +1,42 @@
-"""What the platform tags of a wheel promise, against the libraries in it."""
+"""Platform tags: which one libraries earn, and whether they keep what a wheel's tags promise."""
 
+import functools
+import json
 import re
 from collections.abc import Iterable, Sequence
 
-from kbuild.bundle.wheels.platform_tag import POLICIES
+from kbuild.bundle.manifest import Manifest
+from kbuild.bundle.wheels.cuda_wheels import is_of_the_driver, wheels_of
 from kbuild.targets.floors import floors, floors_above
 
 MATCH_THE_TAG = "use a wheel whose libraries match its tag"
 
 _LINUX = re.compile(r"(linux|(?:many|musl)linux_[0-9]{1,4}_[0-9]{1,4}|manylinux[0-9]{1,4})_(\w+)")
+_NUMBERED = re.compile(r"[0-9]{1,6}(\.[0-9]{1,6})*")
 _OLD_NAMES = {"1": "_2_5", "2010": "_2_12", "2014": "_2_17"}  # from PEP 600
 _PARTS_OF_A_NAME = 5  # name, version and three tags
+
+_FAMILIES = ("GLIBC", "GLIBCXX", "CXXABI", "GCC")
+_OLDEST_GLIBC = (2, 17)  # which the CUDA runtime itself needs
+_SYSTEM_LIBRARY = re.compile(r"lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+)\.so\.\d+|ld-linux.*")
+# NVIDIA's libraries whose wheels kbuild does not know, and `--requires` names.
+_OTHER_CUDA_LIBRARY = re.compile(r"lib(cublas|cufft|cusolver|cutensor|nccl|nv)\w*\.so[.\d]*")
+
+
+@functools.cache
+def policies(machine: str) -> dict[str, dict[str, str]]:
+    """By glibc, such as "2_28" and the oldest first, the newest symbol version of each family."""
+    from importlib import resources  # only a wheel pays for it
+
+    table = resources.files("auditwheel") / "policy" / "manylinux-policy.json"
+    ceilings = {}
+    for policy in sorted(json.loads(table.read_bytes()), key=lambda each: -each["priority"]):
+        if allowed := policy["symbol_versions"].get(machine):
+            ceilings[policy["name"].removeprefix("manylinux_")] = {
+                family: max(filter(_NUMBERED.fullmatch, allowed[family]), key=_numbers)
+                for family in _FAMILIES
+            }
+    return ceilings
 
 
 def platforms_in_name(file_name: str) -> tuple[str, ...]:
@@ -41,9 +67,38 @@ def broken_promises(
         elif system.startswith("manylinux"):
             suffix = system.removeprefix("manylinux")
             glibc = _OLD_NAMES.get(suffix, suffix).lstrip("_")
-            newest = POLICIES.get(machine, {}).get(glibc, (glibc.replace("_", "."),))
-            allowed = dict(zip(("GLIBC", "GLIBCXX", "CXXABI"), newest, strict=False))
+            allowed = policies(machine).get(glibc, {"GLIBC": glibc.replace("_", ".")})
             if above := floors_above(needed, allowed):
                 needs = " and ".join(f"{family}_{needed[family]}" for family in above)
                 broken[glibc] = f"it needs {needs}, more than its wheel's tag {platform} promises"
     return list(broken.values())
+
+
+def platform_tag(manifests: Sequence[Manifest]) -> str:
+    """The oldest manylinux tag that the units allow, or with none, a plain `linux_` tag."""
+    machine = manifests[0].machine
+    needed = {library for manifest in manifests for library in manifest.needed}
+    versions = {version for manifest in manifests for version in manifest.symbol_versions}
+    if all(_SYSTEM_LIBRARY.fullmatch(name) or _is_nvidias(name) for name in needed):
+        for policy, ceilings in policies(machine).items():
+            fits = all(_is_allowed(version, ceilings) for version in versions)
+            if fits and _numbers(policy.replace("_", ".")) >= _OLDEST_GLIBC:
+                return f"manylinux_{policy}_{machine}"
+    return f"linux_{machine}"
+
+
+def _is_nvidias(soname: str) -> bool:
+    """These come with the driver or in wheels of their own: auditwheel's `--exclude`."""
+    in_a_wheel = wheels_of(soname) or _OTHER_CUDA_LIBRARY.fullmatch(soname)
+    return bool(in_a_wheel) or is_of_the_driver(soname)
+
+
+def _is_allowed(symbol_version: str, ceilings: dict[str, str]) -> bool:
+    family, _, version = symbol_version.replace("ABI_DT_RELR", "2.36").partition("_")
+    if family not in ceilings:
+        return True
+    return bool(_NUMBERED.fullmatch(version)) and (_numbers(version) <= _numbers(ceilings[family]))
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))

@@ -8,7 +8,7 @@ import pytest
 from kbuild import _native
 from kbuild.errors import BoundaryMismatch, KernelError
 from kbuild.llm.ferrum import find_recipe
-from tests.runtime.operations import valid_call
+from tests.llm.operations.calls import valid_call
 
 
 def test_the_loader_knows_exactly_the_built_in_recipes_exports():

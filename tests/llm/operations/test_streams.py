@@ -15,7 +15,7 @@ from kbuild.targets.gpus import Gpu, parse_driver
 from kbuild.targets.host import probe_host
 from tests.emulator.arrays import VERSIONED_HEADER_SIZE, capsule_pointer
 from tests.emulator.gpus import A100, SMALL
-from tests.runtime.operations import CASES, valid_call
+from tests.llm.operations.calls import CASES, valid_call
 
 pytestmark = pytest.mark.units
 

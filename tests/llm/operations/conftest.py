@@ -1,0 +1,1 @@
+from tests.runtime.conftest import kernels, recorder, verified  # noqa: F401
