@@ -44,7 +44,7 @@ def headers(
     search = [*map(tree.folder, unit.include_dirs), *ENGINE_INCLUDE_DIRS]
     public = [file for pattern in unit.headers for file in tree.matches(pattern)]
     folders = [*search, *(header.parent for header in public)]
-    public.append(ENGINE_INCLUDE_DIRS[1] / _DESCRIPTOR_HEADER)
+    public.append(ENGINE_INCLUDE_DIRS[0] / _DESCRIPTOR_HEADER)
     reached = reached_from(public, search, tree)
     if any(each.computed for each in reached.values()):
         computed = [file for file in compiled if file not in reached]
