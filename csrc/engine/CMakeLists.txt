@@ -1,5 +1,5 @@
 # The project that compiles and links units. The builder copies it into a fresh work folder, beside
-# a jobs.cmake that calls the two functions below. Every argument of theirs is a plain name; the
+# a jobs.cmake that calls the functions below. Every argument of theirs is a plain name; the
 # builder passes all flags, so that its digests cover them.
 cmake_minimum_required(VERSION 3.25)
 
@@ -35,14 +35,20 @@ function(kbuild_object target language source flags launched)
   endif()
 endfunction()
 
-# The builder puts the objects in place, whether they are new or from the cache.
-function(kbuild_unit target unit objects flags libraries)
+# The builder puts the inputs of these two in place, whether they are new or from the cache.
+function(kbuild_device_step target output)
+  add_custom_command(OUTPUT ${output} COMMENT "Making ${output}" VERBATIM
+    COMMAND cuda/bin/nvcc -ccbin "${CMAKE_CXX_COMPILER}" ${ARGN} -o ${output})
+  add_custom_target(${target} DEPENDS ${output})
+endfunction()
+
+function(kbuild_unit target file objects flags libraries)
   list(TRANSFORM objects PREPEND "${CMAKE_SOURCE_DIR}/")
   set_source_files_properties(${objects} PROPERTIES GENERATED ON EXTERNAL_OBJECT ON)
   add_library(${target} SHARED ${objects})
   set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME ${unit} LINKER_LANGUAGE CXX LINK_FLAGS "${flags}")
-  target_link_libraries(${target} PRIVATE ${libraries})
+    PREFIX "" SUFFIX "" OUTPUT_NAME ${file} LINKER_LANGUAGE CXX LINK_FLAGS "${flags}")
+  target_link_libraries(${target} PRIVATE "${libraries}")
 endfunction()
 
 include(jobs.cmake)

@@ -38,7 +38,7 @@ def test_fast_math_stays_out_of_the_link_where_it_would_change_the_whole_process
     [
         (["--use_fast_math"], False, "--use_fast_math has no effect"),
         (["-cudart", "static"], True, "-cudart static has no effect"),
-        (["-lineinfo"], True, "-lineinfo records the build's folder"),
+        (["-lineinfo"], True, "-lineinfo records where the sources lie"),
         (["-Xcompiler=-march=native"], True, "this machine's processor alone"),
     ],
 )

@@ -4,18 +4,19 @@ import io
 import socket
 import tarfile
 import zipfile
-from pathlib import Path
 
 import pytest
 
+from kbuild.builder.cache import Cache
 from kbuild.builder.sources import archive
 from kbuild.builder.sources.archive import UnsafeArchive, unpack
 from kbuild.builder.sources.derive import with_derived_files
 from kbuild.builder.sources.pip_settings import read_pip_settings
-from kbuild.builder.tree import SourceTree, pinned_path
+from kbuild.builder.tree import SourceTree
 from kbuild.errors import InvalidRecipe
 from kbuild.recipe.reader import load_recipe
 from tests.support.index import empty_index, pip_config  # noqa: F401
+from tests.support.programs import run
 from tests.support.projects import sha256
 
 
@@ -81,6 +82,42 @@ def test_a_vendored_folder_builds_with_the_index_gone(pinned, index, cli, tmp_pa
     assert cli("vendor", tmp_path / "vendor", "--recipe", pinned.recipe).status == 0
     pinned.build(sources=tmp_path / "vendor")
     assert pinned.call() == 42
+
+
+@pytest.mark.slow
+def test_an_unpacked_pin_that_was_edited_is_put_right_and_clear_drops_it(pinned, index, cli):
+    pinned.build()
+    (index / "up-1.0.tar.gz").unlink()
+    (header,) = Cache().folder.rglob("value.h")
+    header.chmod(0o644)
+    header.write_text("#define VALUE 6 * 8\n")
+    assert pinned.answer() == 42
+    cli("cache", "clear")
+    assert not header.exists()
+
+
+def test_a_folder_that_a_build_holds_is_not_pruned(project):
+    cache, key = Cache(), "a" * 64
+    with cache.holding(key, lambda: {"a/b.h": b"text"}):
+        cache.prune(0)
+        assert (cache.folder_of(key) / "a/b.h").read_bytes() == b"text"
+
+
+@pytest.mark.slow
+def test_a_pinned_wheel_gives_headers_and_libraries(project, empty_index, tmp_path):  # noqa: F811
+    (tmp_path / "six.c").write_text("int six(void) { return 6; }")
+    run("sh", "-c", "gcc -c -fPIC six.c && ar rc libsix.a six.o", cwd=tmp_path)
+    with zipfile.ZipFile(wheel := tmp_path / "up-1.0-py3-none-any.whl", "w") as zipped:
+        zipped.writestr("up-1.0.dist-info/WHEEL", "")
+        zipped.writestr("up/include/value.h", "int six(void);\n#define VALUE six() * 7\n")
+        zipped.write(tmp_path / "libsix.a", "up/lib/libsix.a")
+    # This index lists no digests, so the pinned file must be told from its neighbours.
+    empty_index.add("up-1.0.tar.gz", SDIST)
+    empty_index.add(wheel.name, wheel.read_bytes())
+    project.replace('["include"]', '["@up/up/include"]')
+    project.extend('library_dirs = ["@up/up/lib"]\nlibraries = ["six"]')
+    pin = f'[pins.up]\npackage = "up"\nversion = "1.0"\nsha256 = "{sha256(wheel.read_bytes())}"'
+    assert project.extend(pin).answer() == 42
 
 
 def test_a_pin_may_be_a_url(pinned, index, cli, tmp_path):
@@ -163,7 +200,7 @@ def test_only_regular_files_that_are_kept_come_out():
 
 def derive(project, edit):
     recipe = load_recipe(project.extend(PIN + DERIVED + edit).recipe)
-    (text,) = with_derived_files(recipe, {pinned_path("@up/src/value.h"): b"a-b-c-d"}).values()
+    (text,) = with_derived_files(recipe, "up", {"src/value.h": b"a-b-c-d"}).values()
     return text
 
 
@@ -194,7 +231,6 @@ def test_an_anchor_with_another_count_is_refused_with_its_place(project):
 )
 def test_a_glob_means_the_same_in_a_pin_and_on_disk(project, pattern, found):
     files = dict.fromkeys(["src/a.cu", "src/x/b.cu", "src/x/y/c.cu", "src/d.h"], b"")
-    pinned = {pinned_path(f"@up/{name}"): text for name, text in files.items()}
-    tree = SourceTree(project.write(files).folder, pinned)
+    tree = SourceTree(project.write(files).folder, {"up": project.folder})
     for written in (pattern, f"@up/{pattern}"):
-        assert sorted(Path(file.path).stem for file in tree.matches(written)) == found.split()
+        assert sorted(file.stem for file in tree.matches(written)) == found.split()

@@ -48,6 +48,8 @@ def build(
     cuda: str | None = None,
     launcher: StrPath | None = None,
     sources: StrPath | None = None,
+    debug: bool = False,
+    verbose: bool = False,
     progress: Progress | None = None,
     **choice: Unpack[Choice],
 ) -> BuildResult:
@@ -71,6 +73,8 @@ def build(
         jobs=settings.job_count(),
         launcher=find_program(program, "install the launcher") if program else None,
         progress=progress,
+        debug=debug,
+        verbose=verbose,
     )
 
     built = build_plan(loaded, plan, compiler, settings.sources)

@@ -63,7 +63,8 @@ def plan_for(recipe: Recipe, settings: Settings, choice: Choice) -> Plan:
     result = make_plan(recipe, selection, targets, made_for)
 
     for unit in result.units:
-        check_known(unit.targets, release)
+        own = (target for item in unit.work_items for target in item.targets)
+        check_known(dict.fromkeys([*unit.targets, *own]), release)
     for unit in result.left_out:
         if any(unit.name in report.needs for report in reports):
             asked = " ".join(map(str, targets))

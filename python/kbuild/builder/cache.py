@@ -1,26 +1,31 @@
 """A store of build results by the digest of their inputs, shared by every checkout.
 
 An entry is one file, renamed into place and checked when read, so builds need no lock: a killed
-one leaves nothing that is trusted, and two at once write the same entry.
+one leaves nothing that is trusted, and two at once write the same entry. What compilers must find
+as files is kept in folders, each beside a stamp that is written last.
 """
 
+import fcntl
 import hashlib
 import os
 import re
-import tempfile
+import shutil
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 
+from kbuild.builder.digest import digest_of
 from kbuild.errors import InvalidUsage, WriteFailed
 from kbuild.locations import cache_folder
 
 DEFAULT_LIMIT = "5G"
 
 _CHECKSUM_BYTES = 32
-_ENTRY_NAME = "[0-9a-f]" * 64
+_KEY = "[0-9a-f]" * 64
 _ABANDONED_AFTER_SECONDS = 3600
 
 
@@ -37,7 +42,7 @@ class Cache:
     def __init__(self) -> None:
         self.folder = cache_folder()
         self.limit = parse_size(os.environ.get("KBUILD_CACHE_SIZE") or DEFAULT_LIMIT)
-        self._entries = self.folder / "entries-1"
+        self._entries, self._folders = self.folder / "entries-1", self.folder / "folders-1"
 
     def get(self, key: str) -> Entry | None:
         """A damaged entry counts as absent."""
@@ -56,34 +61,74 @@ class Cache:
 
     def put(self, key: str, entry: Entry) -> None:
         body = msgspec.msgpack.encode(entry)
-        try:
-            self._entries.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._entries, suffix=".partial") as folder:
-                partial = Path(folder, key)
-                partial.write_bytes(_checksum(key, body) + body)
-                partial.replace(self._entries / key)
-        except OSError as error:
-            way_out = "free some space, or set KBUILD_CACHE_DIR"
-            raise WriteFailed(
-                f"the cache in {self.folder}", f"{error.strerror}; {way_out}"
-            ) from error
+        with (
+            self._writing(self._entries),
+            TemporaryDirectory(".partial", dir=self._entries) as drafts,
+        ):
+            Path(drafts, key).write_bytes(_checksum(key, body) + body)
+            Path(drafts, key).replace(self._entries / key)
+
+    def folder_of(self, key: str) -> Path:
+        return self._folders / key / "files"
+
+    @contextmanager
+    def holding(self, key: str, files: Callable[[], Mapping[str, bytes]]) -> Iterator[None]:
+        """Keep `folder_of(key)` filled with these files. It is filled again if one was touched."""
+        home, folder = self._folders / key, self.folder_of(key)
+        stamps = home / "stamps"
+        with ExitStack() as held:
+            with self._writing(self._folders):
+                with _lock(self._folders, fcntl.LOCK_SH):  # against a prune between these two
+                    stamps.mkdir(parents=True, exist_ok=True)
+                    held.enter_context(_lock(home, fcntl.LOCK_SH))
+                with _lock(stamps, fcntl.LOCK_EX):
+                    if not (stamps / _stamp(folder)).exists():
+                        _fill(folder, files())
+                        (stamps / _stamp(folder)).touch()
+            with suppress(OSError):
+                os.utime(home)
+            yield
 
     def usage(self) -> Usage:
-        found = self._stats(_ENTRY_NAME)
-        return Usage(len(found), sum(stat.st_size for stat in found.values()))
+        found = self._contents()
+        return Usage(len(found), sum(size for _, size in found.values()))
 
     def prune(self, limit: int) -> None:
-        """Drop the entries used longest ago until the rest fits, and what killed builds left."""
+        """Drop what was used longest ago until the rest fits, and what killed builds left."""
         for path, stat in self._stats("*.partial/*").items():
             if time.time() - stat.st_mtime > _ABANDONED_AFTER_SECONDS:
                 path.unlink(missing_ok=True)
                 with suppress(FileNotFoundError):
                     path.parent.rmdir()
         kept = 0
-        for path, stat in sorted(self._stats(_ENTRY_NAME).items(), key=lambda e: -e[1].st_mtime_ns):
-            kept += stat.st_size
-            if kept > limit:
+        for path, (_, size) in sorted(self._contents().items(), key=lambda each: -each[1][0]):
+            kept += size
+            if kept > limit and path.parent == self._entries:
                 path.unlink(missing_ok=True)
+            elif kept > limit:
+                at_once = fcntl.LOCK_EX | fcntl.LOCK_NB  # a folder that a build holds is spared
+                with suppress(OSError), _lock(self._folders, at_once), _lock(path, at_once):
+                    shutil.rmtree(path)
+
+    @contextmanager
+    def _writing(self, folder: Path) -> Iterator[None]:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            yield
+        except OSError as error:
+            way_out = "free some space, or set KBUILD_CACHE_DIR"
+            raise WriteFailed(
+                f"the cache in {self.folder}", f"{error.strerror}; {way_out}"
+            ) from error
+
+    def _contents(self) -> dict[Path, tuple[int, int]]:
+        """When each entry and folder was last used, and its size."""
+        found = {p: (stat.st_mtime_ns, stat.st_size) for p, stat in self._stats(_KEY).items()}
+        for home in self._folders.glob(_KEY):
+            with suppress(FileNotFoundError):
+                sizes = (int(stamp.name.partition("-")[0]) for stamp in home.glob("stamps/*"))
+                found[home] = (home.stat().st_mtime_ns, max(sizes, default=0))
+        return found
 
     def _stats(self, pattern: str) -> dict[Path, os.stat_result]:
         found = {}
@@ -104,3 +149,28 @@ def _checksum(key: str, body: bytes | memoryview) -> bytes:
     digest = hashlib.sha256(key.encode())
     digest.update(body)
     return digest.digest()
+
+
+@contextmanager
+def _lock(folder: Path, kind: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, kind)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _fill(folder: Path, files: Mapping[str, bytes]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+        (folder / name).chmod(0o444)
+
+
+def _stamp(folder: Path) -> str:
+    """A name that holds the folder's size, and changes with any write in it."""
+    paths = (f"{at}/{name}" for at, _, names in os.walk(folder) for name in (".", *names))
+    found = sorted((stat.st_ino, stat.st_ctime_ns, stat.st_size) for stat in map(os.lstat, paths))
+    return f"{sum(size for _, _, size in found)}-{digest_of(found)}"

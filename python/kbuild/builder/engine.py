@@ -1,21 +1,22 @@
 """From a plan to the contents of a bundle. Nothing here knows any unit by name."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kbuild.binary.library import read_library
-from kbuild.builder.compile.compiling import Compiler
+from kbuild.builder.compile.compiling import Compiled, Compiler
 from kbuild.builder.compile.flags import warnings_about
-from kbuild.builder.compile.jobs import unit_jobs
-from kbuild.builder.compile.plan import Plan
+from kbuild.builder.compile.jobs import LINK, JobMaker
+from kbuild.builder.compile.plan import Plan, PlannedUnit
 from kbuild.builder.packaging import accompanying_files, headers, licences, materials
-from kbuild.builder.sources.derive import with_derived_files
-from kbuild.builder.sources.pins import pinned_files, pins_used_by
-from kbuild.builder.tree import SourcePath, SourceTree
+from kbuild.builder.sources.pins import pins_used_by, tree_with
+from kbuild.builder.tree import SourceTree
 from kbuild.bundle.contents import BundleContents
 from kbuild.bundle.note import library_name
 from kbuild.errors import MissingExport
-from kbuild.recipe.model import Recipe
+from kbuild.recipe.exports import covered, first_unmet
+from kbuild.recipe.model import Recipe, Unit
 
 
 @dataclass(frozen=True)
@@ -25,27 +26,53 @@ class Built:
 
 
 def build_plan(recipe: Recipe, plan: Plan, compiler: Compiler, vendored: Path | None) -> Built:
-    units = [unit.name for unit in plan.units]
-    pins = pins_used_by(recipe, units)
-    pinned: dict[SourcePath, bytes] = {}
-    for name, pin in pins.items():
-        pinned |= pinned_files(name, pin, compiler.cache, vendored, compiler.progress)
-    tree = SourceTree(recipe.path.parent, with_derived_files(recipe, pinned))
-
-    jobs = [unit_jobs(recipe, unit, tree, compiler.tools) for unit in plan.units]
-    placed = licences(recipe, pins, tree)
-    for unit in jobs:
-        has_cuda = any(job.language == "CUDA" for job in unit.sources)
-        for warning in warnings_about(recipe.units[unit.name].flags, has_cuda):
-            compiler.progress.notice(f"warning: in unit {unit.name}, {warning}")
-
-    compiled = compiler.compile(jobs, tree)
-    for name, library in compiled.libraries.items():
-        # Said here, since a unit that lacks all its exports could not even be described.
-        defined = {export.name for export in read_library(library, library_name(name)).exports}
-        if missing := set(recipe.units[name].exports) - defined:
-            raise MissingExport(name, min(missing))
-        placed += headers(recipe.units[name], compiled.headers[name], tree, compiler.progress)
+    pins, progress = pins_used_by(recipe, (unit.name for unit in plan.units)), compiler.progress
+    with tree_with(recipe, pins, compiler.cache, vendored, progress) as tree:
+        placed = licences(recipe, pins, tree)
+        for unit in plan.units:
+            for warning in dict.fromkeys(_flag_warnings(recipe.units[unit.name], unit)):
+                progress.notice(f"warning: in unit {unit.name}, {warning}")
+        compiled = _compile(recipe, plan, tree, compiler)
+        for warning in compiled.warnings:
+            progress.notice(warning)
+        for name, read in compiled.headers.items():
+            placed += headers(recipe.units[name], read, tree, progress)
+    if compiled.ran:
+        compiler.cache.prune(compiler.cache.limit)
     files = accompanying_files(recipe, placed)
     contents = BundleContents(plan.name, plan.version, compiled.libraries, files, materials(pins))
-    return Built(contents, compiled.fresh)
+    ran = dict.fromkeys(job.id for job in compiled.ran if job.language != LINK)
+    return Built(contents, tuple(ran))
+
+
+def _compile(recipe: Recipe, plan: Plan, tree: SourceTree, compiler: Compiler) -> Compiled:
+    """A first link shows what the globs in `exports` stand for, and a second exports just that."""
+    makers = [JobMaker(recipe, unit, tree, compiler.tools, compiler.debug) for unit in plan.units]
+
+    def exporting(exports: dict[str, Sequence[str]]) -> Compiled:
+        jobs = [maker.jobs(exports[maker.planned.name]) for maker in makers]
+        return compiler.compile(jobs, tree.recipe_folder)
+
+    asked: dict[str, Sequence[str]] = {u.name: recipe.units[u.name].exports for u in plan.units}
+    first = exporting(asked)
+    found = {name: _exported(name, asked[name], first.libraries[name]) for name in asked}
+    if all(set(found[name]) == set(asked[name]) for name in asked):
+        return first
+    second = exporting(found)
+    return replace(second, ran=first.ran + second.ran)
+
+
+def _exported(unit: str, wanted: Sequence[str], library: bytes) -> Sequence[str]:
+    defined = read_library(library, library_name(unit)).exports
+    functions = [export.name for export in defined if export.is_function]
+    # Said here, since a unit that lacks all its exports could not even be described.
+    if unmet := first_unmet(wanted, functions):
+        raise MissingExport(unit, unmet)
+    return covered(wanted, functions)
+
+
+def _flag_warnings(unit: Unit, planned: PlannedUnit) -> Iterator[str]:
+    by_nvcc = [item for item in planned.work_items if item.source.endswith((".cu", ".ptx"))]
+    yield from warnings_about(unit.flags, bool(by_nvcc), unit.relocatable)
+    for item in planned.work_items:
+        yield from warnings_about(item.flags, has_cuda=item in by_nvcc)

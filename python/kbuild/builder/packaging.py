@@ -3,11 +3,12 @@
 import hashlib
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from kbuild.builder.progress import Progress
 from kbuild.builder.sources.includes import Scanned, reached_from
-from kbuild.builder.tree import ENGINE_INCLUDE_DIRS, SourcePath, SourceTree, pinned_path
+from kbuild.builder.tree import ENGINE_INCLUDE_DIRS, SourceTree, read_source
 from kbuild.bundle.contents import Material
 from kbuild.errors import BuildFailed, InvalidRecipe
 from kbuild.recipe.model import Pin, Recipe, Unit
@@ -17,25 +18,25 @@ _DESCRIPTOR_HEADER = "kbuild/descriptor.h"
 
 class Placed(NamedTuple):
     place: str  # in the bundle
-    file: SourcePath
+    file: Path
     text: bytes
 
 
 def licences(recipe: Recipe, pins: Mapping[str, Pin], tree: SourceTree) -> list[Placed]:
     own = map(tree.locate, recipe.bundle.licenses)
-    files = [(f"licenses/{posixpath.basename(file.path)}", file) for file in own]
+    files = [(f"licenses/{file.name}", file) for file in own]
     for name, pin in pins.items():
-        files += [(f"licenses/{name}/{p}", pinned_path(f"@{name}/{p}")) for p in pin.license_files]
+        files += [(f"licenses/{name}/{p}", tree.locate(f"@{name}/{p}")) for p in pin.license_files]
     placed = []
     for place, file in files:
-        if (text := tree.read(file)) is None:
+        if (text := read_source(file)) is None:
             raise InvalidRecipe(str(recipe.path), "licenses", f"there is no file {file}")
         placed.append(Placed(place, file, text))
     return placed
 
 
 def headers(
-    unit: Unit, compiled: Mapping[SourcePath, str], tree: SourceTree, progress: Progress
+    unit: Unit, compiled: Mapping[Path, str], tree: SourceTree, progress: Progress
 ) -> list[Placed]:
     """The public headers and all that they include, each under the name that it is included by.
 
@@ -45,10 +46,10 @@ def headers(
     public = [file for pattern in unit.headers for file in tree.matches(pattern)]
     folders = [*search, *(header.parent for header in public)]
     public.append(ENGINE_INCLUDE_DIRS[0] / _DESCRIPTOR_HEADER)
-    reached = reached_from(public, search, tree)
+    reached = reached_from(public, search)
     if any(each.computed for each in reached.values()):
         computed = [file for file in compiled if file not in reached]
-        reached = reached_from([*public, *computed], search, tree)
+        reached = reached_from([*public, *computed], search)
         public += computed
 
     for file in reached.keys() & compiled.keys():
@@ -86,15 +87,15 @@ def materials(pins: Mapping[str, Pin]) -> list[Material]:
 
 
 def _places(
-    public: Iterable[SourcePath], reached: Mapping[SourcePath, Scanned], folders: list[SourcePath]
-) -> list[tuple[str, SourcePath]]:
+    public: Iterable[Path], reached: Mapping[Path, Scanned], folders: list[Path]
+) -> list[tuple[str, Path]]:
     """Names under include/, by which the shipped files find each other as the originals do."""
 
-    def from_its_folder(file: SourcePath) -> list[tuple[str, SourcePath]]:
-        above = [each for each in folders if file.is_under(each)]
-        return [(posixpath.relpath(file.path, each.path), file) for each in above[:1]]
+    def from_its_folder(file: Path) -> list[tuple[str, Path]]:
+        above = [each for each in folders if file.is_relative_to(each)]
+        return [(str(file.relative_to(each)), file) for each in above[:1]]
 
-    def included_by(name: str, file: SourcePath) -> Iterator[tuple[str, SourcePath]]:
+    def included_by(name: str, file: Path) -> Iterator[tuple[str, Path]]:
         for each in reached[file].includes:
             start = posixpath.dirname(name) if each.beside else ""
             inner = posixpath.normpath(posixpath.join(start, each.name))
@@ -105,7 +106,7 @@ def _places(
 
     places = list(dict.fromkeys(pair for file in public for pair in from_its_folder(file)))
     # A folder that is linked into itself would give a file ever longer names.
-    followed: set[SourcePath] = set()
+    followed: set[Path] = set()
     for name, file in places:
         if file not in followed:
             followed.add(file)

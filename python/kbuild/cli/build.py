@@ -20,6 +20,8 @@ from kbuild.cli.plan import plan_facts, size_of
 @click.option("--jobs", "-j", type=int, metavar="N", help="Compiles at once.  [default: what fits]")
 @click.option("--launcher", metavar="PROGRAM", help="Compile through this, such as sccache.")
 @click.option("--sources", metavar="DIR", help="Download nothing: use `kbuild vendor`'s folder.")
+@click.option("--debug", is_flag=True, help="Keep line information and symbols.")
+@click.option("--verbose", "-v", is_flag=True, help="Show each command.")
 def command(**arguments: Any) -> Answer:
     """Compile a recipe into a bundle, sign it and verify it."""
     from kbuild.api.build import build

@@ -26,7 +26,7 @@ def command(kernels: bool, **arguments: Any) -> Answer:
     lines = [f"{result.name} {result.version}: {size_of(result)}, fingerprint {result.fingerprint}"]
     for unit in result.units:
         targets = " ".join(map(str, unit.targets))
-        lines += ["", f"{unit.name}: {counted(unit.kernel_count, 'kernel')} for {targets}"]
+        lines += ["", f"{unit.name}: {_kernels(unit)} for {targets}"]
         lines += _jobs(unit) if kernels else _variants(unit)
     if result.gaps:
         lines += ["", *result.gaps]
@@ -34,7 +34,11 @@ def command(kernels: bool, **arguments: Any) -> Answer:
 
 
 def size_of(plan: "Plan") -> str:
-    return f"{counted(len(plan.units), 'unit')}, {counted(plan.kernel_count, 'kernel')}"
+    return f"{counted(len(plan.units), 'unit')}, {_kernels(plan)}"
+
+
+def _kernels(planned: "Plan | PlannedUnit") -> str:
+    return counted(planned.kernel_count, "kernel") + " (estimated)" * planned.estimated
 
 
 def plan_facts(plan: "Plan") -> dict[str, Any]:
@@ -43,6 +47,7 @@ def plan_facts(plan: "Plan") -> dict[str, Any]:
         "version": plan.version,
         "fingerprint": plan.fingerprint,
         "kernel_count": plan.kernel_count,
+        "estimated": plan.estimated,
         "units": [_unit_facts(unit) for unit in plan.units],
         "left_out": [_unit_facts(unit) for unit in plan.left_out],
     }
@@ -56,6 +61,7 @@ def _unit_facts(unit: "PlannedUnit") -> dict[str, Any]:
         "uncovered": [str(target) for target in unit.uncovered],
         "variants": unit.variants,
         "kernel_count": unit.kernel_count,
+        "estimated": unit.estimated,
     }
 
 

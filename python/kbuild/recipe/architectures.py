@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from kbuild.errors import InvalidRecipe, InvalidTarget
-from kbuild.recipe.model import Recipe
+from kbuild.recipe.model import Recipe, Source
+from kbuild.spelling import several
 from kbuild.targets.arch import Arch, Target
 from kbuild.targets.arch_list import parse_arch_list, restrict
 
@@ -13,6 +14,18 @@ def within_limits(
 ) -> tuple[tuple[Target, ...], tuple[Target, ...]]:
     """What the unit is built for when these are asked for, and what then stays uncovered."""
     return restrict(targets, *_limits(recipe, name))
+
+
+def source_targets(
+    recipe: Recipe, unit: str, source: Source, targets: tuple[Target, ...]
+) -> tuple[Target, ...]:
+    """What one source is built for, in a unit that is built for these."""
+    if source.archs is None:
+        return targets
+    try:
+        return restrict(targets, parse_arch_list(" ".join(several(source.archs))), None)[0]
+    except InvalidTarget as error:
+        raise InvalidRecipe(str(recipe.path), f"units.{unit}.sources", str(error)) from error
 
 
 def why_unbuildable(recipe: Recipe, name: str, gpu: Arch) -> str | None:

@@ -30,10 +30,14 @@ class _Spelling(NamedTuple):
 
 _UNIT = _Spelling(r"[A-Za-z]\w{0,63}", "a C identifier of at most 64 characters, a letter first")
 _IDENTIFIER = _Spelling(r"[A-Za-z_]\w{0,254}", "a C identifier of at most 255 characters")
+_EXPORT = _Spelling(r"[A-Za-z_*?][\w*?]{0,254}", f"{_IDENTIFIER.description}, or a glob of such")
 _NAME = _Spelling(r"[A-Za-z0-9][\w.-]{0,99}", "at most 100 ASCII letters, digits and _ . -")
 _VERSION = _Spelling(r"[A-Za-z0-9][\w.+-]{0,99}", "at most 100 ASCII letters, digits and _ . + -")
 _DIGEST = _Spelling(r"[0-9a-fA-F]{64}", "64 hexadecimal digits")
 _FLAG = _Spelling(r"[\w=+.,:/-]+", "one argument of letters, digits and _ = + . , : / -")
+_LINK_FLAG = _Spelling(
+    r"-[^\x00-\x1f]+|[\w=]+", "one argument, on one line; a file goes in libraries"
+)
 _MACRO_VALUE = _Spelling(r"([^\x00-\x1f]*[^\x00-\x20\\])? *", "one line, with no backslash last")
 _PATH = _Spelling(r'[^\x00-\x1f"\\]+', "a path with forward slashes and no quote or control mark")
 
@@ -44,8 +48,9 @@ _RESERVED_FLAGS = {
     r"-optf|--options-file": "list the flags themselves",
     r"-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code": "use --arch or archs",
     r"-ccbin|--compiler-bindir": "set CXX",
-    r"-rdc|-dc|--relocatable-device-code|--device-c": "units have no device link step",
-    r"-l(?!ineinfo).+|-L.+|--library": "use libraries",
+    r"-rdc|-dc|--relocatable-device-code|--device-c": "set `relocatable = true`",
+    r"-l(?!ineinfo).+|--library": "use libraries",
+    r"-L.+": "use library_dirs",
 }
 
 
@@ -90,19 +95,26 @@ def _unit_faults(place: str, unit: Unit, recipe: RecipeFile) -> Iterator[Fault]:
     yield from _NAME.faults(f"{place}.operator", unit.operator)
     if not unit.exports:
         yield f"{place}.exports", "a unit must export at least one function"
-    yield from _IDENTIFIER.faults(f"{place}.exports", *unit.exports)
+    yield from _EXPORT.faults(f"{place}.exports", *unit.exports)
     yield from _repeats(f"{place}.exports", unit.exports)
     if not unit.sources:
         yield f"{place}.sources", "a unit must have at least one source"
     for source in unit.source_records:
         yield from _path_faults(f"{place}.sources", [source.path], recipe)
         yield from _kernel_faults(f"{place}.sources", source.kernels)
+        yield from _flag_faults(f"{place}.sources", source.flags)
+        yield from _macro_faults(f"{place}.sources", source.defines.items())
     yield from _path_faults(f"{place}.include_dirs", unit.include_dirs, recipe)
     yield from _path_faults(f"{place}.headers", unit.headers, recipe)
     yield from _macro_faults(f"{place}.defines", unit.defines.items())
     yield from _macro_faults(f"{place}.traits", unit.traits.items())
     yield from _flag_faults(f"{place}.flags", unit.flags)
     yield from _NAME.faults(f"{place}.libraries", *unit.libraries)
+    yield from _path_faults(f"{place}.library_dirs", unit.library_dirs, recipe)
+    yield from _LINK_FLAG.faults(f"{place}.link_flags", *unit.link_flags)
+    for flag in unit.link_flags:
+        if flag.startswith("-L"):
+            yield f"{place}.link_flags", f"{flag} is not taken as a flag: use library_dirs"
     if not 1 <= unit.abi_version < 2**32:
         yield f"{place}.abi_version", "must be a positive 32-bit number"
     if sum(math.prod(map(len, matrix.axes)) for matrix in unit.matrices) > MAX_VARIANTS:

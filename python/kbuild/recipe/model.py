@@ -9,6 +9,7 @@ FORMAT = 1
 
 Fault = tuple[str, str]  # a place in a recipe, and what is wrong there
 Trait = int | str
+Defines = dict[str, bool | int | float | str]
 KernelCounts = dict[str, int]  # a __global__ function's name, and how many instances it has
 
 
@@ -23,7 +24,7 @@ class BundleInfo(Record, frozen=True, kw_only=True):
 
 
 class Pin(Record, frozen=True, kw_only=True):
-    """A source archive, from the package index or a URL. Its files are `@<name>/<path>`."""
+    """An archive or a wheel, from the package index or a URL. Its files are `@<name>/<path>`."""
 
     sha256: str
     version: str
@@ -56,6 +57,9 @@ class Derived(Record, frozen=True, kw_only=True):
 class Source(Record, frozen=True, kw_only=True):
     path: str  # or a glob
     kernels: KernelCounts | None = None
+    flags: tuple[str, ...] = ()
+    defines: Defines = {}
+    archs: str | tuple[str, ...] | None = None
 
 
 class Variant(Record, frozen=True, kw_only=True):
@@ -100,9 +104,12 @@ class Unit(Record, frozen=True, kw_only=True):
     exports: tuple[str, ...]
     include_dirs: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()
-    defines: dict[str, bool | int | float | str] = {}
+    defines: Defines = {}
     flags: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
+    library_dirs: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    relocatable: bool = False
     archs: str | tuple[str, ...] | None = None
     min_arch: str | None = None
     abi_version: int = 1
@@ -121,6 +128,9 @@ class Unit(Record, frozen=True, kw_only=True):
     @property
     def variants(self) -> tuple[Variant, ...]:
         return tuple(variant for matrix in self.matrices for variant in matrix.expand(self.traits))
+
+    def variant(self, name: str | None) -> Variant | None:
+        return next((each for each in self.variants if each.name == name), None) if name else None
 
 
 class RecipeFile(Record, frozen=True, kw_only=True):

@@ -15,6 +15,7 @@ from kbuild.errors import (
     UnexpectedExport,
     WrongBackend,
 )
+from kbuild.recipe.exports import covered, first_unmet
 from kbuild.recipe.model import Recipe
 from kbuild.resolver.request import Request
 from kbuild.spelling import suggestion
@@ -62,9 +63,10 @@ def check_coverage(required: Requirement, manifest: Manifest | None) -> None:
             f"{manifest.abi_version}, but {required.operator} needs {descriptor_symbol(unit)} "
             f"with ABI version {required.abi_version}",
         )
-    if missing := required.exports.difference(manifest.exports):
-        raise MissingExport(unit, min(missing))
-    if surplus := {*manifest.exports, *manifest.data_exports} - required.exports:
+    if missing := first_unmet(required.exports, manifest.exports):
+        raise MissingExport(unit, missing)
+    expected = covered(required.exports, manifest.exports)
+    if surplus := {*manifest.exports, *manifest.data_exports}.difference(expected):
         raise UnexpectedExport(unit, min(surplus))
 
 

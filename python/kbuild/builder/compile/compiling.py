@@ -15,14 +15,15 @@ from kbuild.builder.compile.workspace import Workspace
 from kbuild.builder.digest import digest_of
 from kbuild.builder.progress import Progress
 from kbuild.builder.toolchain import Toolchain
-from kbuild.builder.tree import SourcePath, SourceTree
+from kbuild.builder.tree import inside
 
 
 @dataclass(frozen=True)
 class Compiled:
     libraries: dict[str, bytes]  # by unit
-    headers: dict[str, dict[SourcePath, str]]  # read through each unit's public ones, with sha256
-    fresh: tuple[str, ...]  # the compile jobs that ran
+    headers: dict[str, dict[Path, str]]  # read through each unit's public ones, with sha256
+    warnings: tuple[str, ...]
+    ran: tuple[Job, ...]
 
 
 @dataclass(frozen=True)
@@ -32,33 +33,40 @@ class Compiler:
     jobs: int
     launcher: Path | None
     progress: Progress
+    debug: bool = False
+    verbose: bool = False
 
-    def compile(self, units: Sequence[UnitJobs], tree: SourceTree) -> Compiled:
+    def compile(self, units: Sequence[UnitJobs], recipe_folder: Path) -> Compiled:
+        jobs = [job for unit in units for job in unit.jobs]
+        results: dict[str, Result] = {}
         with (fixed_folder if self.launcher else private_folder)(self.tools) as work:
-            workspace = Workspace(work, units, tree)
+            workspace = Workspace(work, jobs, recipe_folder)
             project = Project(workspace, self.tools.host_compiler, self.launcher, self.cache)
-            scheduler = Scheduler(project, Results(self.cache), self.jobs, self.progress)
-            results = scheduler.settle(project.compiles)
-            results |= scheduler.settle([_link(unit, results) for unit in units])
-        for warning in dict.fromkeys(each.warnings for each in results.values() if each.warnings):
-            self.progress.notice(workspace.with_original_paths(warning))
-        if scheduler.ran:
-            self.cache.prune(self.cache.limit)
+            known = Results(self.cache)
+            scheduler = Scheduler(project, known, self.jobs, self.progress, self.verbose)
+            while ready := [job for job in project.jobs if _is_ready(job, results)]:
+                results |= scheduler.settle([_with_inputs(job, results) for job in ready])
+        warnings = dict.fromkeys(each.warnings for each in results.values() if each.warnings)
         return Compiled(
             libraries={unit.name: _library(unit, results) for unit in units},
-            headers={unit.name: _headers(unit, results) for unit in units},
-            fresh=tuple(job.id for job in project.compiles if job.id in scheduler.ran),
+            headers={unit.name: _headers(unit.descriptor, results) for unit in units},
+            warnings=tuple(map(workspace.with_original_paths, warnings)),
+            ran=tuple(job for job in project.jobs if job.id in scheduler.ran),
         )
 
 
-def _link(unit: UnitJobs, results: Mapping[str, Result]) -> Job:
-    objects = {job.output: results[job.id].output for job in unit.compiles}
-    return replace(unit.link, files={**unit.link.files, **objects})
+def _is_ready(job: Job, results: Mapping[str, Result]) -> bool:
+    return job.id not in results and all(each.id in results for each in job.needs)
+
+
+def _with_inputs(job: Job, results: Mapping[str, Result]) -> Job:
+    outputs = {each.output: results[each.id].output for each in job.needs}
+    return replace(job, files={**job.files, **outputs})
 
 
 def _library(unit: UnitJobs, results: Mapping[str, Result]) -> bytes:
     """With its inputs digest. No path or time enters that, and equal digests mean equal code."""
-    jobs = [(job, results[job.id].inputs) for job in (*unit.compiles, unit.link)]
+    jobs = [(job, results[job.id].inputs) for job in unit.jobs]
     inputs = [
         (job.files, job.flags, sorted({*made_from.programs, *made_from.read.values()}))
         for job, made_from in jobs
@@ -67,10 +75,12 @@ def _library(unit: UnitJobs, results: Mapping[str, Result]) -> bytes:
     return with_inputs_digest(code, digest_of("unit", inputs, code))
 
 
-def _headers(unit: UnitJobs, results: Mapping[str, Result]) -> dict[SourcePath, str]:
-    job, found = unit.descriptor, dict[SourcePath, str]()
-    for name, digest in results[job.id].inputs.read.items():
+def _headers(descriptor: Job, results: Mapping[str, Result]) -> dict[Path, str]:
+    found: dict[Path, str] = {}
+    for name, digest in results[descriptor.id].inputs.read.items():
         # What comes before the first public header was read for the descriptor's own sake.
-        if (found or name.startswith(f"{job.folder}/")) and (file := job.origin(name)):
-            found[file] = digest
+        if found or name.startswith(f"{descriptor.folder}/"):
+            for link, folder in descriptor.links.items():
+                if name.startswith(f"{link}/"):
+                    found[inside(folder, name.removeprefix(f"{link}/"))] = digest
     return found

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from kbuild.targets.arch import Target
 
 LANGUAGES = {".cu": "CUDA", ".cpp": "CXX", ".cc": "CXX", ".cxx": "CXX", ".c": "C"}
+MODULES = (".ptx", ".cubin")  # sources that are GPU code alone
+DEBUG = ("-lineinfo", "-g")
 
 _OPTIMISED = ("-O3", "-DNDEBUG")
 _HOST = ("-fPIC", "-Wno-builtin-macro-redefined")  # the generated macros fix __TIMESTAMP__
@@ -39,8 +41,12 @@ _ONLY_NVCCS = re.compile(
     r"|Wdefault-stream-launch|Wmissing-launch-bounds|Wext-lambda-captures-this)"
 )
 _NVCC_WARNING_KINDS = re.compile(r"cross-execution|.*-launch|ext-lambda")
-_NVCC_LINK_ONLY = {"-cudart", "-cudadevrt", "-Xnvlink", "-Xarchive"}
+_NVCC_LINK_ONLY = {"-cudart", "-cudadevrt", "-Xarchive"}
 _RECORDING_PATHS = {"-G", "-device-debug", "-lineinfo", "-generate-line-info"}
+_FOR_DEVICE_CODE = {
+    *("-Xptxas", "-Xnvlink", "-maxrregcount", "-fmad", "-allow-unsupported-compiler"),
+    *_RECORDING_PATHS,
+}
 # At a link, gcc adds code for these that changes the rounding of the whole process.
 _FAST_MATH = {"-ffast-math", "-Ofast", "-funsafe-math-optimizations"}
 # It would leave the system's headers out of the list of what a compile read.
@@ -66,11 +72,25 @@ def cuda_flags(
     if toolkit >= (12, 8):
         # Or a kernel template instantiated in one file cannot be launched from another.
         flags.append("-static-global-template-stub=false")
+    return [*flags, *_images(targets), *(_PARTIAL_LISTING.sub("-MD", flag) for flag in own)]
+
+
+def device_flags(targets: Sequence[Target], own: Sequence[str]) -> list[str]:
+    """For nvcc on PTX, or on objects to link."""
+    heeded = (option for option in _options(own) if option.name in _FOR_DEVICE_CODE)
+    passed = (word for option in heeded for word in option.written.split())
+    return ["-Xfatbin=-compress-all", *_images(targets), *passed]
+
+
+def _images(targets: Sequence[Target]) -> Iterator[str]:
     for target in targets:
         # Each from its own virtual architecture, so that no GPU gets another's code paths.
         images = [str(target.arch)] * target.sass + [target.arch.ptx_name] * target.ptx
-        flags += [f"-gencode=arch={target.arch.ptx_name},code={image}" for image in images]
-    return [*flags, *(_PARTIAL_LISTING.sub("-MD", flag) for flag in own)]
+        yield from (f"-gencode=arch={target.arch.ptx_name},code={image}" for image in images)
+
+
+def records_paths(own: Sequence[str]) -> bool:
+    return any(option.name in _RECORDING_PATHS for option in _options(own))
 
 
 def fixed_names(job: str, toolkit: tuple[int, int], own: Sequence[str]) -> list[str]:
@@ -88,27 +108,29 @@ def host_flags(language: str, own: Sequence[str]) -> list[str]:
     return [*dialect, *_OPTIMISED, *_HOST, *(each for each in passed if not re.match(other, each))]
 
 
-def link_flags(version_script: str, own: Sequence[str]) -> list[str]:
+def link_flags(version_script: str, own: Sequence[str], debug: bool = False) -> list[str]:
     return [
         f"-Wl,--version-script={version_script}",
         "-Wl,-z,defs",  # an undefined function fails here, not at import
         "-Wl,-z,noexecstack,-z,relro",
         "-Wl,--as-needed",
         # nvcc's symbol names, and a build id made from them, differ from run to run.
-        "-Wl,--strip-all,--build-id=none",
+        *([] if debug else ["-Wl,--strip-all,--build-id=none"]),
         *(flag for option in _options(own) for flag in _for_the_link(option)),
     ]
 
 
-def warnings_about(own: Sequence[str], has_cuda: bool) -> Iterator[str]:
+def warnings_about(own: Sequence[str], has_cuda: bool, relocatable: bool = False) -> Iterator[str]:
     """Flags that do not do what their author expects."""
     for option in _options(own):
         if option.name in _NVCC_LINK_ONLY:
             yield f"{option.written} has no effect, since the host compiler links a unit"
+        elif option.name == "-Xnvlink" and not relocatable:
+            yield f"{option.written} has no effect without `relocatable = true`"
         elif not (has_cuda or _for_the_host(option) or _for_the_link(option)):
-            yield f"{option.written} has no effect, since the unit has no CUDA source"
+            yield f"{option.written} has no effect, since it reaches no CUDA source"
         elif option.name in _RECORDING_PATHS:
-            yield f"{option.written} records the build's folder, so each build has other bytes"
+            yield f"{option.written} records where the sources lie, so other checkouts differ"
         elif re.search(r"-m(arch|cpu)=native", option.written):
             yield f"{option.written} makes code that may run on this machine's processor alone"
 

@@ -1,9 +1,11 @@
 """The small files that the engine writes. The recipe's checks keep every name in them plain."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 from kbuild.bundle.note import UnitRecord, VariantRecord, descriptor_symbol, note_statement
+from kbuild.recipe.exports import is_glob
 from kbuild.recipe.model import Variant
 
 # The inputs digest is known only after the link, so the descriptor is compiled with this in its
@@ -37,12 +39,13 @@ def main_source(source: str, variant: Variant | None) -> bytes:
 
 def descriptor_source(record: UnitRecord, headers: Sequence[str], exports: Sequence[str]) -> bytes:
     """With public headers to declare the exports, the compiler records their signatures too."""
+    declared = [export for export in exports if headers and not is_glob(export)]
     return _text(
         [
             "#include <kbuild/unit.h>",
             *(f'#include "{header}"' for header in headers),
             note_statement(record),
-            *(f"KBUILD_RECORD_SIGNATURE({export});" for export in exports if headers),
+            *(f"KBUILD_RECORD_SIGNATURE({name});" for name in declared),
             f'extern "C" const KbuildDescriptor* {descriptor_symbol(record.unit)}(void) {{',
             "  static constexpr auto hooks =",
             f'      kbuild::describe("{record.operator}", {record.abi_version}u);',
@@ -57,8 +60,28 @@ def with_inputs_digest(library: bytes, digest: str) -> bytes:
 
 
 def version_script(unit: str, exports: Sequence[str]) -> bytes:
-    names = (f'    "{name}";' for name in (*exports, descriptor_symbol(unit)))
-    return _text(["{", "  global:", *names, "  local: *;", "};"])
+    names = (each if is_glob(each) else f'"{each}"' for each in (*exports, descriptor_symbol(unit)))
+    # A bare star may stand only once.
+    lines = (f"    {'?*' if name == '*' else name};" for name in names)
+    return _text(["{", "  global:", *lines, "  local: *;", "};"])
+
+
+def module_symbol(file_name: str) -> str:
+    return "kbuild_" + re.sub(r"\W", "_", file_name, flags=re.ASCII)
+
+
+def embedding_source(paths: Mapping[str, str]) -> bytes:
+    """Assembly that gives each symbol the bytes of a file."""
+    lines = [".section .rodata"]
+    for symbol, path in paths.items():
+        lines += [f".globl {symbol}", f".hidden {symbol}", ".balign 64"]
+        lines += [f'{symbol}: .incbin "{path}"']
+    return _text([*lines, '.section .note.GNU-stack,"",%progbits'])
+
+
+def response_file(arguments: Sequence[str]) -> bytes:
+    """Arguments that reach the host compiler as they are, past CMake and the shell."""
+    return _text([re.sub(r"""[\s'"\\]""", r"\\\g<0>", each) for each in arguments])
 
 
 def _text(lines: Sequence[str]) -> bytes:

@@ -9,17 +9,18 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from kbuild.builder.compile.jobs import LINK, RECIPE_LINK, Job
+from kbuild.builder.compile.jobs import DEVICE, LINK, RECIPE_LINK, Job
 from kbuild.builder.compile.work_folder import WorkFolder
 from kbuild.builder.digest import digest_of
 from kbuild.builder.process import output_of
 from kbuild.errors import BuildFailed
 
 _NVCC = "cuda/bin/nvcc"
+_COMPILERS = ("nvcc", "cudafe++", "ptxas", "fatbinary")
 _FOLDER_FLAGS = re.compile(r"(?:-I|-L|-isystem )(\S+)")
 
 
@@ -48,19 +49,26 @@ class Drivers:
         self._linker = cache(self._ask_linker)
 
     def identity(self, job: Job) -> Identity:
+        found = self._identity(job)
+        return replace(found, programs=tuple(p for p in found.programs if p not in job.files))
+
+    def _identity(self, job: Job) -> Identity:
         folders = tuple(_FOLDER_FLAGS.findall(" ".join(job.flags)))
-        named = (name for name in self._files_among(job.flags) if name not in job.files)
-        own = Identity("", tuple(named), folders)
+        own = Identity("", tuple(self._files_among(job.flags)), folders)
         if job.language == LINK:
             return own + self._linker(job.host_flags)
         own += self._preprocessor(job.host_flags) + Identity("", (), (RECIPE_LINK,))
-        return own + self._nvcc() if job.language == "CUDA" else own
+        if job.language == DEVICE:
+            return own + self._nvcc(job.flags, ("nvcc", "ptxas", "nvlink", "fatbinary"))
+        if job.language == "CUDA":
+            return own + self._nvcc(("-c", "-x", "cu", os.devnull), _COMPILERS)
+        return own
 
     def preprocessed(self, job: Job) -> str:
         """The digest of what the preprocessor makes of a job: for the host, and for each GPU."""
         try:
             if job.language == "CUDA":
-                steps = map(shlex.split, _nvcc_commands(self._dry_run(*job.flags, job.main)))
+                steps = map(shlex.split, _nvcc_commands(self._dry_run("-c", *job.flags, job.main)))
                 commands = [words[:-2] for words in steps if "-E" in words]  # less `-o FILE`
             else:
                 commands = [[str(self._host_compiler), *job.flags, "-E", job.main]]
@@ -78,7 +86,10 @@ class Drivers:
     def _ask_linker(self, flags: tuple[str, ...]) -> Identity:
         linker = self._answer(self._host_compiler, *flags, "-print-prog-name=ld").splitlines()[-1]
         programs = tuple(filter(None, [shutil.which(linker)]))
-        return self._ask_host(*flags, "-shared", os.devnull) + Identity("", programs, ())
+        # With an assembly source, as the link of a unit with cubins has.
+        return self._ask_host(*flags, "-shared", "-x", "assembler", os.devnull) + Identity(
+            "", programs, ()
+        )
 
     def _ask_host(self, *arguments: str) -> Identity:
         report = self._answer(self._host_compiler, "-###", *arguments)
@@ -92,13 +103,13 @@ class Drivers:
             is_clang="clang version" in report,
         )
 
-    def _ask_nvcc(self) -> Identity:
-        report = self._dry_run("-x", "cu", os.devnull)
+    def _ask_nvcc(self, arguments: tuple[str, ...], tools: tuple[str, ...]) -> Identity:
+        report = self._dry_run(*arguments)
         settings = dict(re.findall(r"(?m)^#\$ (\w+)=(.*)", report))
         commands = list(_nvcc_commands(report))
         words = [word for command in commands for word in shlex.split(command)]
         here, cicc = settings.get("_HERE_", "cuda/bin"), settings.get("CICC_PATH", "cuda/nvvm/bin")
-        programs = [f"{here}/{name}" for name in ("nvcc", "cudafe++", "ptxas", "fatbinary")]
+        programs = [f"{here}/{name}" for name in tools]
         programs += [f"{cicc}/cicc", f"{settings.get('NVVMIR_LIBRARY_DIR')}/libdevice.10.bc"]
         return Identity(
             "\n".join(commands),
@@ -107,7 +118,7 @@ class Drivers:
         )
 
     def _dry_run(self, *arguments: str) -> str:
-        return self._answer(_NVCC, "--dryrun", "-ccbin", self._host_compiler, "-c", *arguments)
+        return self._answer(_NVCC, "--dryrun", "-ccbin", self._host_compiler, *arguments)
 
     def _answer(self, *command: str | Path) -> str:
         """Without the names that change from run to run."""

@@ -62,7 +62,7 @@ class Snapshot:
     def inputs(
         self, identity: Identity, read: Sequence[str], preprocess: Callable[[], str] | None
     ) -> Inputs:
-        """`preprocess` is none for a link, whose files are no text."""
+        """`preprocess` is none for a job that compiles no source."""
         contents = {name: self._content(name, is_text=bool(preprocess)) for name in read}
         asked = {name for content in contents.values() for name in content.asked}
         folders = _folders(identity, read)

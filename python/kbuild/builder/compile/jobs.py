@@ -1,36 +1,43 @@
-"""Compile and link jobs: commands on the sources where they lie, reached through plain names."""
+"""A unit's jobs: commands on the sources where they lie, reached through plain names."""
 
-import posixpath
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from kbuild.builder.compile import flags, generated
 from kbuild.builder.compile.plan import PlannedUnit, WorkItem
 from kbuild.builder.toolchain import Toolchain
-from kbuild.builder.tree import ENGINE_INCLUDE_DIRS, SourcePath, SourceTree
+from kbuild.builder.tree import ENGINE_INCLUDE_DIRS, SourceTree, read_source
 from kbuild.bundle.note import UnitRecord, library_name
 from kbuild.errors import InvalidRecipe
-from kbuild.recipe.model import Recipe, Variant
+from kbuild.recipe.model import Recipe, Unit
 
-LINK = "link"  # in place of a language
+# In place of a language.
+LINK = "link"
+DEVICE = "device"  # nvcc on what is compiled already: PTX, or objects to link
+
 RECIPE_LINK = "recipe"  # where the assembler finds a file that is named from the recipe's folder
 
-_DESCRIPTOR = "kbuild+descriptor"  # no source's label has a plus sign before a letter
+# No source's label has a plus sign before a letter.
+_DESCRIPTOR, _DEVICE_LINK = "kbuild+descriptor", "kbuild+device-link"
+_DEVICE_RUNTIME = "cudadevrt"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
     """Its paths start from the work folder, so a job is the same in every checkout."""
 
     id: str
     language: str
     flags: tuple[str, ...]
-    host_flags: tuple[str, ...]  # those that shape what the host compiler runs and searches
-    files: Mapping[str, bytes]  # that kbuild generates
-    links: Mapping[str, SourcePath | Path]  # plain names for what may have any name
+    host_flags: tuple[str, ...] = ()  # those that shape what the host compiler runs and searches
+    files: Mapping[str, bytes] = field(default_factory=dict)  # that kbuild generates
+    links: Mapping[str, Path] = field(default_factory=dict)  # plain names for what may have any
     main: str = ""  # the source of a compile
     kernels: int = 0
+    needs: tuple["Job", ...] = ()  # whose outputs it reads
+    objects: tuple[str, ...] = ()  # what a link takes before its libraries
+    libraries: tuple[str, ...] = ()
 
     @property
     def folder(self) -> str:
@@ -48,137 +55,208 @@ class Job:
     def assembler_list(self) -> str:
         return f"{self.folder}/embedded.d"
 
-    def origin(self, name: str) -> SourcePath | None:
-        """The recipe's or a pin's file that the compiler knows by this name."""
-        for link, target in self.links.items():
-            if isinstance(target, SourcePath) and name.startswith(f"{link}/"):
-                return target / name.removeprefix(f"{link}/")
-        return None
-
 
 @dataclass(frozen=True)
 class UnitJobs:
     name: str
-    sources: tuple[Job, ...]
     descriptor: Job
     link: Job
 
     @property
-    def compiles(self) -> tuple[Job, ...]:
-        return (*self.sources, self.descriptor)
+    def jobs(self) -> tuple[Job, ...]:
+        return (*self.link.needs, self.link)
 
 
-def unit_jobs(recipe: Recipe, planned: PlannedUnit, tree: SourceTree, tools: Toolchain) -> UnitJobs:
-    maker = _JobMaker(recipe, planned, tree, tools)
-    sources = tuple(job for item in planned.work_items for job in maker.source_jobs(item))
-    return UnitJobs(planned.name, sources, maker.descriptor_job(), maker.link_job())
+@dataclass(frozen=True)
+class JobMaker:
+    recipe: Recipe
+    planned: PlannedUnit
+    tree: SourceTree
+    tools: Toolchain
+    debug: bool
 
+    def jobs(self, exports: Sequence[str]) -> UnitJobs:
+        """`exports` are the unit's, or what its globs have turned out to stand for."""
+        compiles, modules = [], dict[str, Job | bytes]()
+        for job_id, item, source in self._sources():
+            if source.suffix in flags.LANGUAGES:
+                compiles.append(self._source_job(job_id, item, source))
+                continue
+            code = read_source(source) or b""
+            symbol = generated.module_symbol(source.name)
+            if symbol in modules:
+                raise self._fault(f"{source} and another source would both be {symbol}")
+            modules[symbol] = self._ptx_job(job_id, item, code) if source.suffix == ".ptx" else code
+        descriptor = self._descriptor_job(exports)
+        link = self._link_job([*compiles, descriptor], modules, exports)
+        return UnitJobs(self.planned.name, descriptor, link)
 
-class _JobMaker:
-    def __init__(
-        self, recipe: Recipe, planned: PlannedUnit, tree: SourceTree, tools: Toolchain
-    ) -> None:
-        self._recipe, self._planned, self._tree, self._tools = recipe, planned, tree, tools
-        self._unit = recipe.units[planned.name]
-        self._variants = {variant.name: variant for variant in self._unit.variants}
-        folders = [tree.folder(folder) for folder in self._unit.include_dirs]
-        for folder in folders:
-            if not tree.is_folder(folder):
-                raise self._fault(f"there is no include folder {folder}")
-        self._include_links = {
-            f"jobs/{planned.name}/include{index}": folder
-            for index, folder in enumerate((*folders, *ENGINE_INCLUDE_DIRS))
+    @property
+    def _unit(self) -> Unit:
+        return self.recipe.units[self.planned.name]
+
+    def _sources(self) -> Iterator[tuple[str, WorkItem, Path]]:
+        """An item has several for a glob inside a pin, which the plan could not expand."""
+        for item in self.planned.work_items:
+            for index, source in enumerate(self._files(item.source)):
+                yield (f"{item.id}++{index}" if index else item.id), item, source
+
+    def _source_job(self, job_id: str, item: WorkItem, source: Path) -> Job:
+        own = (*self._unit.flags, *item.flags)
+        if self.debug:
+            own += flags.DEBUG
+        # Line information must name the user's files, and not the work folder's links to them.
+        by_real_paths = flags.records_paths(own)
+        (name,), links = ([str(source)], {}) if by_real_paths else _reach(job_id, [source])
+        variant = self._unit.variant(item.variant)
+        language, release = flags.LANGUAGES[source.suffix], self.tools.release
+        main, macros = f"jobs/{job_id}/main{source.suffix}", f"jobs/{job_id}/macros.h"
+        files = {
+            main: generated.main_source(name, variant),
+            macros: generated.macros_header(self._unit.defines | item.defines, variant),
         }
-
-    def source_jobs(self, item: WorkItem) -> list[Job]:
-        """One job, or several for a glob inside a pin, which the plan could not expand."""
-        variant = self._variants[item.variant] if item.variant else None
-        jobs = []
-        for index, source in enumerate(self._files(item.source)):
-            job_id = f"{item.id}++{index}" if index else item.id
-            (name,), links = _reach(job_id, [source])
-            main = generated.main_source(name, variant)
-            suffix = PurePosixPath(source.path).suffix
-            jobs.append(self._compile(job_id, suffix, main, links, variant, len(item.entries)))
-        return jobs
-
-    def descriptor_job(self) -> Job:
-        record = UnitRecord(
-            unit=self._planned.name,
-            operator=self._unit.operator,
-            abi_version=self._unit.abi_version,
-            inputs_digest=generated.PENDING_DIGEST,
-            toolchain=self._tools.versions,
-        )
-        job_id = f"{record.unit}.{_DESCRIPTOR}"
-        headers = [file for pattern in self._unit.headers for file in self._files(pattern)]
-        names, links = _reach(job_id, headers)
-        main = generated.descriptor_source(record, names, self._unit.exports)
-        return self._compile(job_id, ".cpp", main, links, None, 0)
-
-    def link_job(self) -> Job:
-        name = self._planned.name
-        script, folder = f"jobs/{name}/exports.map", f"jobs/{name}/libraries"
-        paths = [self._tools.library(each) for each in (*self._unit.libraries, "cudart")]
-        links = {f"{folder}/{path.name}": path for path in paths if path}
-        options = flags.link_flags(script, self._unit.flags)
-        # By name and not by path, which would be recorded for a library that has no soname.
-        libraries = [f"-L{folder}", *(f"-l:{path.name}" for path in links.values())]
-        return Job(
-            id=library_name(name),
-            language=LINK,
-            flags=(*options, *libraries),
-            host_flags=tuple(flags.link_flags("", self._unit.flags)),
-            files={script: generated.version_script(name, self._unit.exports)},
-            links=links,
-        )
-
-    def _files(self, pattern: str) -> list[SourcePath]:
-        if not (files := self._tree.matches(pattern)):
-            raise self._fault(f"no file matches {pattern}")
-        return files
-
-    def _compile(
-        self,
-        job_id: str,
-        suffix: str,
-        main_text: bytes,
-        links: Mapping[str, SourcePath],
-        variant: Variant | None,
-        kernels: int,
-    ) -> Job:
-        main, macros = f"jobs/{job_id}/main{suffix}", f"jobs/{job_id}/macros.h"
-        language, own, release = flags.LANGUAGES[suffix], self._unit.flags, self._tools.release
-        host_flags = flags.host_flags(language, own)
-        includes = [*(f"-I{link}" for link in self._include_links), "-Ijobs"]
-        # The toolkit's folders by relative names, before nvcc adds its own: __FILE__ holds them.
+        host_flags, includes = flags.host_flags(language, own), self._include_flags()
+        if by_real_paths:
+            listed, real = f"jobs/{job_id}/folders.rsp", self._real_include_flags()
+            files[listed] = generated.response_file(real)
+            includes.insert(0, f"-Xcompiler=@{listed}" if language == "CUDA" else f"@{listed}")
         if language == "CUDA":
-            options = flags.cuda_flags(self._planned.targets, release, macros, own)
-            options += [*flags.fixed_names(job_id, release, own), *includes, "-Itoolkit/include"]
+            options = flags.cuda_flags(item.targets, release, macros, own)
+            options += ["-rdc=true"] * self._unit.relocatable
+            options += [*flags.fixed_names(job_id, release, own), *includes]
             options += ["-isystem", "toolkit/include/cccl"]
         else:
-            options = [*host_flags, "-imacros", macros, *includes, "-Itoolkit/include"]
+            options = [*host_flags, "-imacros", macros, *includes]
         return Job(
             id=job_id,
             language=language,
             flags=tuple(options),
-            host_flags=tuple(host_flags),
-            files={main: main_text, macros: generated.macros_header(self._unit.defines, variant)},
-            links={**links, **self._include_links},
+            host_flags=(*host_flags, *(real if by_real_paths else ())),
+            files=files,
+            links=links | self._include_links(),
             main=main,
-            kernels=kernels * len(self._planned.targets),
+            kernels=len(item.entries) * len(item.targets),
         )
 
+    def _descriptor_job(self, exports: Sequence[str]) -> Job:
+        record = UnitRecord(
+            unit=self.planned.name,
+            operator=self._unit.operator,
+            abi_version=self._unit.abi_version,
+            inputs_digest=generated.PENDING_DIGEST,
+            toolchain=self.tools.versions,
+        )
+        job_id = f"{record.unit}.{_DESCRIPTOR}"
+        headers = [file for pattern in self._unit.headers for file in self._files(pattern)]
+        names, links = _reach(job_id, headers)
+        main, macros = f"jobs/{job_id}/main.cpp", f"jobs/{job_id}/macros.h"
+        host_flags = flags.host_flags("CXX", self._unit.flags)
+        return Job(
+            id=job_id,
+            language="CXX",
+            flags=(*host_flags, "-imacros", macros, *self._include_flags()),
+            host_flags=tuple(host_flags),
+            files={
+                main: generated.descriptor_source(record, names, exports),
+                macros: generated.macros_header(self._unit.defines, None),
+            },
+            links=links | self._include_links(),
+            main=main,
+        )
+
+    def _ptx_job(self, job_id: str, item: WorkItem, text: bytes) -> Job:
+        source, own = f"jobs/{job_id}/source.ptx", (*self._unit.flags, *item.flags)
+        options = ["-fatbin", *flags.device_flags(item.targets, own), source]
+        return Job(id=job_id, language=DEVICE, flags=tuple(options), files={source: text})
+
+    def _device_link_job(self, compiles: Sequence[Job], libraries: Mapping[str, Path]) -> Job:
+        job_id = f"{self.planned.name}.{_DEVICE_LINK}"
+        inputs = [job.output for job in compiles]
+        inputs += (name for name in libraries if name.endswith(".a"))
+        options = ["-dlink", *flags.device_flags(self.planned.targets, self._unit.flags)]
+        options += ["-cudadevrt=none", "-Xcompiler=-fPIC", "-Itoolkit/include", *inputs]
+        return Job(id=job_id, language=DEVICE, flags=tuple(options), needs=tuple(compiles))
+
+    def _link_job(
+        self, compiles: Sequence[Job], modules: Mapping[str, Job | bytes], exports: Sequence[str]
+    ) -> Job:
+        unit, folder = self._unit, f"jobs/{self.planned.name}"
+        searched = self._folders(unit.library_dirs, "library")
+        needs, cuda = list(compiles), [job for job in compiles if job.language == "CUDA"]
+        names = [*unit.libraries, *[_DEVICE_RUNTIME] * unit.relocatable, "cudart"]
+        paths = filter(None, (self.tools.library(name, searched) for name in names))
+        libraries = {f"{folder}/libraries/{path.name}": path for path in paths}
+        if unit.relocatable and cuda:
+            needs.append(self._device_link_job(cuda, libraries))
+        objects = [job.output for job in needs]
+
+        script, listed = f"{folder}/exports.map", f"{folder}/link.rsp"
+        files = {script: generated.version_script(self.planned.name, exports)}
+        files[listed] = generated.response_file(unit.link_flags)
+        inputs = [f"@{listed}"]
+        if modules:
+            needs += (each for each in modules.values() if isinstance(each, Job))
+            files |= _embedding(f"{folder}/modules.s", modules)
+            inputs.append(f"{folder}/modules.s")
+        folders = {f"{folder}/searched{index}": path for index, path in enumerate(searched)}
+        options = flags.link_flags(script, unit.flags, self.debug)
+        return Job(
+            id=library_name(self.planned.name),
+            language=LINK,
+            flags=(*options, f"-L{folder}/libraries", *(f"-L{name}" for name in folders)),
+            host_flags=(*flags.link_flags("", unit.flags, self.debug), *unit.link_flags),
+            files=files,
+            links=libraries | folders,
+            needs=tuple(needs),
+            objects=tuple(objects),
+            # By name and not by path, which would be recorded for a library that has no soname.
+            libraries=(*inputs, *(f"-l:{path.name}" for path in libraries.values())),
+        )
+
+    def _include_links(self) -> dict[str, Path]:
+        folders = (*self._folders(self._unit.include_dirs, "include"), *ENGINE_INCLUDE_DIRS)
+        return {f"jobs/{self.planned.name}/include{i}": path for i, path in enumerate(folders)}
+
+    def _include_flags(self) -> list[str]:
+        # The toolkit's folder by a relative name, before nvcc adds its own: __FILE__ holds it.
+        return [f"-I{each}" for each in (*self._include_links(), "jobs", "toolkit/include")]
+
+    def _real_include_flags(self) -> list[str]:
+        toolkit = self.tools.target / "include"
+        folders = (*self._include_links().values(), toolkit)
+        return [*(f"-I{each}" for each in folders), f"-isystem{toolkit}/cccl"]
+
+    def _folders(self, written: Sequence[str], kind: str) -> list[Path]:
+        for each in written:
+            if not self.tree.folder(each).is_dir():
+                raise self._fault(f"there is no {kind} folder {each}")
+        return list(map(self.tree.folder, written))
+
+    def _files(self, pattern: str) -> list[Path]:
+        if not (files := self.tree.matches(pattern)):
+            raise self._fault(f"no file matches {pattern}")
+        return files
+
     def _fault(self, reason: str) -> InvalidRecipe:
-        return InvalidRecipe(str(self._recipe.path), f"units.{self._planned.name}", reason)
+        return InvalidRecipe(str(self.recipe.path), f"units.{self.planned.name}", reason)
 
 
-def _reach(job_id: str, files: Sequence[SourcePath]) -> tuple[list[str], dict[str, SourcePath]]:
+def _embedding(source: str, modules: Mapping[str, Job | bytes]) -> dict[str, bytes]:
+    """The files by which the link takes in cubins, and the fatbins that jobs make of PTX."""
+    paths = {
+        symbol: module.output if isinstance(module, Job) else f"{source}.{index}"
+        for index, (symbol, module) in enumerate(modules.items())
+    }
+    cubins = {paths[symbol]: each for symbol, each in modules.items() if isinstance(each, bytes)}
+    return cubins | {source: generated.embedding_source(paths)}
+
+
+def _reach(job_id: str, files: Sequence[Path]) -> tuple[list[str], dict[str, Path]]:
     """How a job's main file includes these, and the links to their folders that this takes.
 
     It is through -Ijobs: from the main file's absolute path, __FILE__ would hold the work folder.
     """
     parents = dict.fromkeys(file.parent for file in files)
     folders = {folder: f"{job_id}/source{index}" for index, folder in enumerate(parents)}
-    names = [f"{folders[file.parent]}/{posixpath.basename(file.path)}" for file in files]
+    names = [f"{folders[file.parent]}/{file.name}" for file in files]
     return names, {f"jobs/{link}": folder for folder, link in folders.items()}

@@ -83,7 +83,9 @@ def _read_all(pipe: int, printed: bytearray, patience: float) -> bool:
 def _finished(log: Path) -> list[tuple[str, int]]:
     """Each output that is whole, and when its command began. The last line may be partial."""
     lines = log.read_text().split("\n")[1:-1] if log.exists() else []
-    return [(row[3], int(row[0])) for row in (line.split("\t") for line in lines)]
+    rows = (line.split("\t") for line in lines)
+    # CMake gives a custom command's output a second, absolute name.
+    return [(row[3], int(row[0])) for row in rows if not row[3].startswith("/")]
 
 
 def _messages(printed: bytearray) -> list[tuple[str, str]]:

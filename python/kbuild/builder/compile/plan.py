@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from kbuild.errors import InvalidArtifact
+from kbuild.recipe.model import Defines
 from kbuild.targets.arch import Target
 
 
@@ -21,6 +22,10 @@ class WorkItem(Struct, frozen=True):
     source: str  # as a recipe would write it
     variant: str | None
     entries: tuple[str, ...]  # one name for each kernel
+    estimated: bool = False  # the entries are read off the source, and not given by the recipe
+    targets: tuple[Target, ...] = ()  # the unit's, within the source's own limits
+    flags: tuple[str, ...] = ()  # the source's own
+    defines: Defines = {}
 
     @property
     def summaries(self) -> tuple[KernelSummary, ...]:
@@ -32,6 +37,11 @@ class PlannedUnit(Struct, frozen=True):
     targets: tuple[Target, ...]
     uncovered: tuple[Target, ...]  # asked for, but outside the unit's limits
     work_items: tuple[WorkItem, ...]
+    left_out: tuple[str, ...] = ()  # sources whose limits exclude all the unit's targets
+
+    @property
+    def estimated(self) -> bool:
+        return any(item.estimated for item in self.work_items)
 
     @property
     def variants(self) -> tuple[str, ...]:
@@ -56,6 +66,11 @@ class Plan(Struct, frozen=True):
         return sum(unit.kernel_count for unit in self.units)
 
     @property
+    def estimated(self) -> bool:
+        """Whether the count of kernels is a guess, since only a compile expands templates."""
+        return any(unit.estimated for unit in self.units)
+
+    @property
     def work_items(self) -> tuple[WorkItem, ...]:
         return tuple(item for unit in self.units for item in unit.work_items)
 
@@ -66,12 +81,18 @@ class Plan(Struct, frozen=True):
     @property
     def gaps(self) -> tuple[str, ...]:
         """In words, what was asked for and stays uncovered."""
-        return tuple(
+        units = (
             f"{unit.name} is limited by its recipe, so {' '.join(map(str, unit.uncovered))} stays "
             f"uncovered{'' if unit.targets else ' and the unit is left out'}"
             for unit in (*self.units, *self.left_out)
             if unit.uncovered
         )
+        sources = (
+            f"{source} is limited to other architectures, so {unit.name} is built without it"
+            for unit in self.units
+            for source in unit.left_out
+        )
+        return (*units, *sources)
 
     def summary(self, index: int) -> KernelSummary:
         if not 0 <= index < self.kernel_count:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kbuild.builder.cache import Cache, Entry
-from kbuild.builder.compile.jobs import RECIPE_LINK, Job
+from kbuild.builder.compile.jobs import DEVICE, LINK, RECIPE_LINK, Job
 from kbuild.builder.compile.workspace import Workspace
 from kbuild.builder.digest import digest_of
 from kbuild.builder.process import output_of
@@ -31,10 +31,8 @@ class Project:
         self.workspace, self.host_compiler, self.launcher = workspace, host_compiler, launcher
         self._cache = cache
         # Ninja starts them in order: the longest first, so that no core is left alone with one.
-        self.compiles = [job for unit in workspace.units for job in unit.compiles]
-        self.compiles.sort(key=lambda job: (job.kernels, job.language == "CUDA"), reverse=True)
-        jobs = [*self.compiles, *(unit.link for unit in workspace.units)]
-        self.targets = {job.id: f"job{index:06}" for index, job in enumerate(jobs)}
+        self.jobs = sorted(workspace.jobs, key=lambda j: (-j.kernels, j.language != "CUDA"))
+        self.targets = {job.id: f"job{index:06}" for index, job in enumerate(self.jobs)}
 
     def job_of(self, output: str, jobs: Iterable[Job]) -> Job | None:
         """The job that makes a file which Ninja names."""
@@ -50,7 +48,7 @@ class Project:
             "CMakeLists.txt": (ENGINE_SOURCES / "CMakeLists.txt").read_bytes(),
             "jobs.cmake": "".join(f"{call}\n" for call in self._calls(runners)).encode(),
         }
-        languages = sorted({_cmake_language(job) for job in self.compiles}, reverse=True)
+        languages = sorted({_cmake_language(job) for job in self.jobs}, reverse=True)
         settings = {
             "KBUILD_LANGUAGES": ";".join(languages),
             "KBUILD_LAUNCHER": self.launcher or "",
@@ -74,17 +72,21 @@ class Project:
         self.workspace.write({n: text.replace(_ANY_FOLDER, own) for n, text in entry.files.items()})
 
     def _calls(self, runners: Mapping[str, Runner]) -> Iterator[str]:
-        for job in self.compiles:
-            flags = " ".join([*job.flags, *_listing_flags(job, runners[job.id])])
-            launched = "OFF" if runners[job.id].asks_assembler else "ON"
-            target = f"{self.targets[job.id]} {_cmake_language(job)}"
-            yield f'kbuild_object({target} {job.main} "{flags}" {launched})'
-        for unit in self.workspace.units:
-            objects = ";".join(job.output for job in unit.compiles)
-            libraries = [flag for flag in unit.link.flags if flag.startswith("-l:")]
-            flags = " ".join(["-Wl,--trace", *(f for f in unit.link.flags if f not in libraries)])
-            lists = f'"{objects}" "{flags}" "{";".join(libraries)}"'
-            yield f"kbuild_unit({self.targets[unit.link.id]} {unit.name} {lists})"
+        for job in self.jobs:
+            target, flags = self.targets[job.id], " ".join(job.flags)
+            if job.language == LINK:
+                # One item that starts with a dash, which CMake puts after the objects as it is.
+                lists = (";".join(job.objects), flags, " ".join(["-Wl,--trace", *job.libraries]))
+                yield f"kbuild_unit({target} {job.output} " + '"{}" "{}" "{}")'.format(*lists)
+            elif job.language == DEVICE:
+                listing = f"-Xcompiler=-MD,-MF,{job.compiler_list}"
+                yield f"kbuild_device_step({target} {job.output} {flags} {listing})"
+            else:
+                runner = runners[job.id]
+                flags = " ".join([flags, *_listing_flags(job, runner)])
+                source = f"{_cmake_language(job)} {job.main}"
+                launched = "OFF" if runner.asks_assembler else "ON"
+                yield f'kbuild_object({target} {source} "{flags}" {launched})'
 
 
 def _cmake_language(job: Job) -> str:

@@ -14,6 +14,7 @@ from kbuild.builder.compile.ninja import Failure, Made, run_ninja
 from kbuild.builder.compile.project import Project, Runner
 from kbuild.builder.compile.results import Result, Results
 from kbuild.builder.digest import digest_of
+from kbuild.builder.process import output_of
 from kbuild.builder.progress import Progress
 from kbuild.builder.toolchain import find_program
 from kbuild.errors import BuildFailed
@@ -33,10 +34,12 @@ class _Task:
 
 
 class Scheduler:
-    def __init__(self, project: Project, results: Results, at_once: int, progress: Progress):
+    def __init__(
+        self, project: Project, results: Results, at_once: int, progress: Progress, verbose: bool
+    ) -> None:
         self.ran: set[str] = set()
         self._project, self._workspace, self._results = project, project.workspace, results
-        self._at_once, self._progress = at_once, progress
+        self._at_once, self._progress, self._verbose = at_once, progress, verbose
         self._drivers = Drivers(self._workspace.work, project.host_compiler)
         self._files = Snapshot(self._workspace.work.path)
         self._runners: dict[str, Runner] = {}
@@ -64,7 +67,9 @@ class Scheduler:
 
     def _task(self, job: Job) -> _Task:
         identity = self._drivers.identity(job)
-        command = digest_of("job", job.files, job.flags, os.fsencode(identity.commands))
+        command = digest_of(
+            "job", job.files, job.flags, job.libraries, os.fsencode(identity.commands)
+        )
         return _Task(job, identity, command)
 
     def _look_up(self, task: _Task) -> None:
@@ -86,7 +91,8 @@ class Scheduler:
         jobs = [task.job for task in tasks]
         self._announce(jobs)
         for job in jobs:
-            workspace.write(job.files if job.language == LINK else {})
+            workspace.write({each.output: job.files[each.output] for each in job.needs})
+            (workspace.work.path / job.folder).mkdir(exist_ok=True)
         project.configure(ninja := find_program("ninja"), self._runners)
         looks = [(0, self._files)]  # each with the time by which it was taken
 
@@ -99,6 +105,10 @@ class Scheduler:
             looks.append((time.time_ns(), after))
 
         targets = [project.targets[job.id] for job in jobs]
+        if self._verbose:
+            commands = output_of([ninja, "-t", "commands", *targets], workspace.work.path)
+            for command in commands.splitlines():
+                self._progress.notice(f"$ {workspace.with_original_paths(command)}")
         if failure := run_ninja(ninja, workspace.work, targets, self._at_once, keep):
             reason = self._reason(failure, project.job_of(failure.target, jobs))
             shown = workspace.with_original_paths(workspace.message(failure.output))
@@ -124,7 +134,7 @@ class Scheduler:
             self._count(job)
 
     def _preprocessor(self, job: Job) -> Callable[[], str] | None:
-        return None if job.language == LINK else cache(partial(self._drivers.preprocessed, job))
+        return cache(partial(self._drivers.preprocessed, job)) if job.main else None
 
     def _runner(self, task: _Task) -> Runner:
         """The assembler is asked always where that costs nothing, and else where it may matter."""
@@ -133,9 +143,9 @@ class Scheduler:
 
     def _announce(self, jobs: Sequence[Job]) -> None:
         is_first, due = not self._due, {job.id for job in jobs}
-        for unit in self._workspace.units:
-            if any(job.id in due for job in unit.compiles):
-                due.add(unit.link.id)
+        for job in self._workspace.jobs:  # each comes after those that it needs
+            if any(each.id in due for each in job.needs):
+                due.add(job.id)
         self._due |= dict.fromkeys(due, False)
         if is_first:
             self._progress.step(0, len(due), f"{self._at_once} at a time")

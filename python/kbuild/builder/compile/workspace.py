@@ -5,9 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kbuild.builder.compile.jobs import LINK, RECIPE_LINK, Job, UnitJobs
+from kbuild.builder.compile.jobs import LINK, RECIPE_LINK, Job
 from kbuild.builder.compile.work_folder import WorkFolder
-from kbuild.builder.tree import SourcePath, SourceTree
 
 
 class Workspace:
@@ -16,17 +15,14 @@ class Workspace:
     CMake, Ninja and the shell that nvcc starts each give meaning to other characters.
     """
 
-    def __init__(self, work: WorkFolder, units: Sequence[UnitJobs], tree: SourceTree) -> None:
-        self.work, self.units = work, units
-        jobs = [job for unit in units for job in (*unit.compiles, unit.link)]
-        self._links: dict[str, SourcePath | Path] = {RECIPE_LINK: tree.recipe_folder}
+    def __init__(self, work: WorkFolder, jobs: Sequence[Job], recipe_folder: Path) -> None:
+        self.work, self.jobs = work, jobs
+        self._links = {RECIPE_LINK: recipe_folder}
         self._links |= {link: target for job in jobs for link, target in job.links.items()}
-        self.write({f"pins/{file}": text for file, text in tree.pinned.items()})
         self.write({name: text for job in jobs for name, text in job.files.items()})
         for link, target in self._links.items():
             (work.path / link).parent.mkdir(parents=True, exist_ok=True)
-            pinned = isinstance(target, SourcePath) and target.pinned
-            (work.path / link).symlink_to(work.path / f"pins/{target}" if pinned else str(target))
+            (work.path / link).symlink_to(target)
 
     def write(self, files: Mapping[str, bytes]) -> None:
         for folder in {name.rpartition("/")[0] for name in files}:
@@ -40,9 +36,9 @@ class Workspace:
             names = list(filter(None, map(self._traced, self.work.relative(printed).split("\n"))))
         else:
             names = self._listed(job.compiler_list, by_nvcc=job.language == "CUDA")
-            if self.work.is_file(job.assembler_list):
-                # It also lists the bare name that the compiler gave its input.
-                names += (name for name in self._listed(job.assembler_list, False) if "/" in name)
+            # The assembler also lists the bare name that the compiler gave its input.
+            names += (name for name in self._listed(job.assembler_list, False) if "/" in name)
+            assert names or not job.main, "a compiler lists at least its source"
         read = [name for name in names if name not in job.files and not name.startswith("scratch/")]
         return list(dict.fromkeys(read))
 
@@ -53,7 +49,7 @@ class Workspace:
 
     def with_original_paths(self, text: str) -> str:
         """Pointing at the files that the user edits."""
-        linked = r"jobs/[^/\s]+/(?:include|source)\d+\b"
+        linked = r"jobs/[^/\s]+/(?:include|source|searched)\d+\b"
         shown = re.sub(linked, lambda link: str(self._links.get(link[0], link[0])), text)
         return os.fsencode(shown).decode(errors="replace")
 
@@ -65,6 +61,8 @@ class Workspace:
 
     def _listed(self, depfile: str, by_nvcc: bool) -> list[str]:
         """The files of a Make rule. nvcc escapes spaces alone."""
+        if not self.work.is_file(depfile):
+            return []
         text = os.fsdecode((self.work.path / depfile).read_bytes()).replace("\\\n", " ")
         words = re.findall(r"(?:\\ |[^ \t])+", text.partition("\n")[0].partition(": ")[2])
         escaped = r"\\ " if by_nvcc else r"\\[ #:]|\$\$"

@@ -35,12 +35,15 @@ class Member(NamedTuple):
 
 
 def unpack(data: bytes, keep: Sequence[str]) -> dict[str, bytes]:
-    """The regular files under the `keep` paths (or all), named from inside the one top folder."""
+    """The regular files under the `keep` paths (or all), named from inside the one top folder.
+
+    A wheel has none, and its files keep their names.
+    """
     wanted = [PurePosixPath(path).parts for path in keep] or [()]
-    files, tops, kept = {}, set(), 0
+    files, tops, kept, depth = {}, set(), 0, 0 if _is_wheel(data) else 1
     for member in regular_files(data):
-        tops.add(member.path.parts[:1])
-        inner = member.path.parts[1:]
+        tops.add(member.path.parts[:depth])
+        inner = member.path.parts[depth:]
         if len(tops) > 1 or not inner:
             raise UnsafeArchive("its files do not lie in one top folder")
         if any(inner[: len(parts)] == parts for parts in wanted):
@@ -63,6 +66,11 @@ def regular_files(data: bytes) -> Iterator[Member]:
             _within(unpacked, MAX_UNPACKED_BYTES, "bytes when unpacked")
             if read:
                 yield Member(path, size, bool(mode & stat.S_IXUSR), _refusing_damage()(read))
+
+
+def _is_wheel(data: bytes) -> bool:
+    paths = (member.path for member in regular_files(data)) if data.startswith(b"PK") else ()
+    return any(len(path.parts) == 2 and path.match("*.dist-info/WHEEL") for path in paths)
 
 
 def _entries(data: bytes) -> Iterator[tuple[str, int, int, Callable[[], bytes] | None]]:

@@ -2,19 +2,17 @@
 
 from collections.abc import Mapping
 
-from kbuild.builder.tree import SourcePath, pinned_path
+from kbuild.builder.tree import split_pinned
 from kbuild.errors import InvalidRecipe
 from kbuild.recipe.model import Edit, Recipe
 
 
-def with_derived_files(
-    recipe: Recipe, pinned: Mapping[SourcePath, bytes]
-) -> dict[SourcePath, bytes]:
-    """Each derived file starts from the unedited source. Those of absent pins are passed over."""
-    files, pins = dict(pinned), {file.root for file in pinned}
+def with_derived_files(recipe: Recipe, pin: str, pinned: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Each derived file starts from the unedited source."""
+    files = dict(pinned)
     for index, derived in enumerate(recipe.derived):
-        source = pinned_path(derived.source)
-        if source.root not in pins:
+        owner, source = split_pinned(derived.source)
+        if owner != pin:
             continue
         if (text := pinned.get(source)) is None:
             reason = f"the pin has no {derived.source}, or does not keep it"
@@ -24,7 +22,7 @@ def with_derived_files(
                 reason = f"{edit.find!r} occurs {count} times in {derived.source}, not {edit.count}"
                 raise InvalidRecipe(str(recipe.path), f"derived[{index}].edits[{number}]", reason)
             text = _apply(edit, text)
-        files[pinned_path(derived.path or derived.source)] = text
+        files[split_pinned(derived.path or derived.source)[1]] = text
     return files
 
 

@@ -34,6 +34,10 @@ class _Failure(Exception):
     """Its text holds no address, since an index's address may hold a password."""
 
 
+class _Mismatch(_Failure):
+    """Another file of the same release may be the pinned one."""
+
+
 class _PassingFailure(_Failure):
     """Worth another try."""
 
@@ -53,7 +57,7 @@ def download(file: PinnedFile, progress: Progress) -> ArchiveFile:
                     return archive
             except _Failure as failure:
                 failures.append(str(failure))
-    wanted = file.wheel or f"source distribution of {file.package}=={file.version}"
+    wanted = file.wheel or f"file of {file.package}=={file.version}"
     reasons = dict.fromkeys(failures or [f"pip's index has no {wanted}, or does not show it"])
     raise SourceUnavailable(file.name, "; ".join([*reasons, _OFFLINE]))
 
@@ -80,9 +84,9 @@ def _raise_if_busy(response: Any) -> None:
 
 def _places(
     file: PinnedFile, settings: dict[str, str], client: PyPIClient
-) -> Iterator[Callable[[], unearth.Link | None]]:
+) -> Iterator[Callable[[], list[unearth.Link]]]:
     if file.url:
-        yield partial(unearth.Link, file.url)
+        yield partial(list, [unearth.Link(file.url)])
         return
     # With no index named, the finder starts from the default one, as pip does.
     finder = unearth.PackageFinder(
@@ -101,16 +105,20 @@ def _places(
         finder.add_find_links(url)
     for source in sorted(finder.sources, key=lambda source: source["type"] == "index"):
         finder.sources = [source]
-        yield partial(_link_to, file, finder)
+        yield partial(_links_to, file, finder)
 
 
-def _link_to(file: PinnedFile, finder: unearth.PackageFinder) -> unearth.Link | None:
-    """By its digest, or else by its name: folders and some mirrors list no digests."""
+def _links_to(file: PinnedFile, finder: unearth.PackageFinder) -> list[unearth.Link]:
+    """The one with its digest, or else all that it may be: folders and some mirrors list none."""
     matches = finder.find_matches(f"{file.package}=={file.version}", allow_yanked=True)
-    links = [package.link for package in matches]
-    pinned = [link for link in links if file.sha256 in (link.hash_option or {}).get("sha256", ())]
-    named = [link for link in links if (link.filename if link.is_wheel else None) == file.wheel]
-    return next(iter(pinned or named), None)
+    links = sorted((package.link for package in matches), key=lambda link: link.is_wheel)
+    listed = {link.normalized: (link.hash_option or {}).get("sha256", ()) for link in links}
+    if pinned := [link for link in links if file.sha256 in listed[link.normalized]]:
+        return pinned[:1]
+    if file.wheel:
+        return [link for link in links if link.filename == file.wheel]
+    # With every digest ruled out, one is still fetched, so that the refusal can give both.
+    return [link for link in links if not listed[link.normalized]] or links[:1]
 
 
 def _retrying(
@@ -128,12 +136,20 @@ def _retrying(
 
 def _attempt(
     file: PinnedFile,
-    locate: Callable[[], unearth.Link | None],
+    locate: Callable[[], list[unearth.Link]],
     client: PyPIClient,
     progress: Progress,
 ) -> ArchiveFile | None:
     try:
-        return _fetch(file, link, client, progress) if (link := locate()) else None
+        mismatches = []
+        for link in locate():
+            try:
+                return _fetch(file, link, client, progress)
+            except _Mismatch as mismatch:
+                mismatches.append(str(mismatch))
+        if mismatches:
+            raise _Failure("; ".join(mismatches))
+        return None
     except _Failure:
         raise
     except Exception as error:  # of whichever HTTP library this unearth uses
@@ -173,7 +189,7 @@ def _fetch(
         if file.sha256 in digests:
             return ArchiveFile(link.filename, data)
     owner = "kbuild" if file.wheel else "the recipe"
-    raise _Failure(f"{link.filename} has the sha256 {digests[0]}, but {owner} pins {file.sha256}")
+    raise _Mismatch(f"{link.filename} has the sha256 {digests[0]}, but {owner} pins {file.sha256}")
 
 
 def _readings(body: bytes, encoded: bool) -> Iterator[bytes]:

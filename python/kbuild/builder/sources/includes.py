@@ -6,9 +6,10 @@ No compile depends on this reading. What a compile read, the compiler says.
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from kbuild.builder.tree import SourcePath, SourceTree
+from kbuild.builder.tree import inside, is_file, read_source
 
 _COMMENT_OR_LITERAL = re.compile(
     rb"""(?P<comment> //[^\n]* | /\*.*?(?:\*/|\Z) )
@@ -23,7 +24,7 @@ _DIRECTIVE = re.compile(
 
 class Include(NamedTuple):
     name: str
-    file: SourcePath
+    file: Path
     beside: bool  # found from the including file's folder, and not in an include folder
 
 
@@ -40,23 +41,21 @@ def without_comments(source: bytes) -> bytes:
     return _COMMENT_OR_LITERAL.sub(lambda found: b" " if found.lastgroup else found[0], joined)
 
 
-def reached_from(
-    files: Iterable[SourcePath], search: Sequence[SourcePath], tree: SourceTree
-) -> dict[SourcePath, Scanned]:
+def reached_from(files: Iterable[Path], search: Sequence[Path]) -> dict[Path, Scanned]:
     """These files, and all that their literal includes lead to."""
-    reached: dict[SourcePath, Scanned] = {}
+    reached: dict[Path, Scanned] = {}
     waiting = list(files)
     while waiting:
-        if (file := waiting.pop()) not in reached and (text := tree.read(file)) is not None:
-            reached[file] = _scan(file, text, search, tree)
+        if (file := waiting.pop()) not in reached and (text := read_source(file)) is not None:
+            reached[file] = _scan(file, text, search)
             waiting += (each.file for each in reached[file].includes)
     return reached
 
 
-def _scan(file: SourcePath, text: bytes, search: Sequence[SourcePath], tree: SourceTree) -> Scanned:
-    def found(name: str, folders: Sequence[SourcePath], beside: bool) -> Iterator[Include]:
-        candidates = (folder / name for folder in folders)
-        return (Include(name, each, beside) for each in candidates if tree.is_file(each))
+def _scan(file: Path, text: bytes, search: Sequence[Path]) -> Scanned:
+    def found(name: str, folders: Sequence[Path], beside: bool) -> Iterator[Include]:
+        candidates = (inside(folder, name) for folder in folders)
+        return (Include(name, each, beside) for each in candidates if is_file(each))
 
     includes, computed = [], False
     for is_next, quoted, bracketed in _DIRECTIVE.findall(without_comments(text)):

@@ -19,7 +19,7 @@ class PinnedFile:
     sha256: str
     package: str | None = None
     url: str | None = None
-    wheel: str | None = None  # its file name; without one, a package means its source distribution
+    wheel: str | None = None  # its file name; without one, any file of the package may be it
 
     @classmethod
     def of_pin(cls, name: str, pin: Pin) -> Self:

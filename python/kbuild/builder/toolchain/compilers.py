@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from kbuild.builder.process import output_of
@@ -46,15 +48,17 @@ class Toolchain:
         host = output_of([self.host_compiler, "-dumpfullversion", "-dumpversion"]).strip()
         return {"nvcc": self.version, "host_compiler": host}
 
-    def library(self, name: str) -> Path | None:
-        """A shared library to link: the toolkit's, else the host's. None if it needs no linking."""
+    def library(self, name: str, first: Sequence[Path] = ()) -> Path | None:
+        """From these folders, the toolkit or the host. None if it needs no linking."""
+        for folder in first:
+            if found := _library_in(folder, name):
+                return found
         if name == "cuda":
             return driver_stub(self.target / "include", self.host_compiler)
         own = () if name in _ABSORBED else _LIBRARY_FOLDERS
-        # The index's wheels have no unversioned names, so libraries are linked by path.
-        for folder in (*own, *(f"{folder}/stubs" for folder in own)):
-            if found := sorted((self.target / folder).glob(f"lib{name}.so*")):
-                return found[0]
+        for each in (*own, *(f"{folder}/stubs" for folder in own)):
+            if found := _library_in(self.target / each, name):
+                return found
         if (
             name != "cudart"
             and (system := Path(self._ask(f"-print-file-name=lib{name}.so"))).is_absolute()
@@ -64,8 +68,9 @@ class Toolchain:
             return None
         raise ToolchainError(
             f"there is no lib{name}.so in {self.target} or among the host compiler's libraries; "
-            f"install it there. One of NVIDIA's comes with a --toolkit, or as a wheel beside the "
-            "`build` extra: `pip install 'nvidia-cublas==13.0.*'`"
+            "install it there, or name its folder in library_dirs. One of NVIDIA's comes with a "
+            "--toolkit, from a pin of its wheel, or beside the `build` extra: "
+            "`pip install 'nvidia-cublas==13.0.*'`"
         )
 
     def _ask(self, question: str) -> str:
@@ -82,3 +87,8 @@ class Toolchain:
                 f"{nvcc} is {self.version}, but {header} is from CUDA {major}.{minor}; "
                 "take both from one release, or let kbuild fetch a compiler with --cuda"
             )
+
+
+def _library_in(folder: Path, name: str) -> Path | None:
+    """Shared before static. NVIDIA's wheels have no unversioned names."""
+    return next(chain(sorted(folder.glob(f"lib{name}.so*")), folder.glob(f"lib{name}.a")), None)
