@@ -36,7 +36,8 @@ function(kbuild_object target language source flags launched)
 endfunction()
 
 # The builder puts the inputs of these two in place, whether they are new or from the cache.
-function(kbuild_device_step target output)
+function(kbuild_device_step target)
+  set(output CMakeFiles/${target}.dir/output.o)
   add_custom_command(OUTPUT ${output} COMMENT "Making ${output}" VERBATIM
     COMMAND cuda/bin/nvcc -ccbin "${CMAKE_CXX_COMPILER}" ${ARGN} -o ${output})
   add_custom_target(${target} DEPENDS ${output})

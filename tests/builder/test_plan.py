@@ -1,8 +1,11 @@
+import json
+
 import pytest
 
 import kbuild
 from kbuild.errors import InvalidArtifact, InvalidRecipe, InvalidUsage, UnsupportedTarget
 from tests.support.checkpoints import gptq, llama, write_model
+from tests.support.programs import run
 from tests.support.projects import ROOT
 
 SAXPY = ROOT / "examples/saxpy/kbuild.toml"
@@ -178,3 +181,22 @@ def test_the_fingerprint_changes_with_every_input(project, model):
 def test_a_plan_refuses_a_path_that_the_build_would(project, old, new, place):
     with pytest.raises(InvalidRecipe, match=f"{place}: nothing matches absent"):
         kbuild.plan(project.replace(old, new).recipe)
+
+
+def test_a_count_that_the_recipe_does_not_give_is_called_an_estimate(project, cli):
+    assert not cli("plan", "--recipe", project.recipe, "--json").json["estimated"]
+    project.write({"k.cu": "template <int N> __global__ void k() {}"}).replace("answer.c", "k.cu")
+    assert "1 kernel (estimated)" in cli("plan", "--recipe", project.recipe).stdout
+    project.replace('"k.cu"', '{ path = "k.cu", kernels.k = 3 }')
+    assert "3 kernels for" in cli("plan", "--recipe", project.recipe).stdout
+
+
+def test_the_compile_commands_compile_the_authors_files(project, cli, tmp_path):
+    project.write({"answer.c": "#include <value.h>\n_Static_assert(VALUE + OWN + ALL == 45);"})
+    project.replace('"answer.c"', '{ path = "answer.c", defines.OWN = "1 + 1" }')
+    database = tmp_path / "new folder/compile_commands.json"
+    recipe = project.extend('flags = ["-DALL=1", "--use_fast_math"]').recipe
+    assert cli("plan", "--recipe", recipe, "--compile-commands", database).status == 0
+    (entry,) = json.loads(database.read_text())
+    assert entry["file"] == str(project.folder / "answer.c")
+    run("g++", *entry["arguments"][1:], cwd=entry["directory"])

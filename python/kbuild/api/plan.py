@@ -1,14 +1,17 @@
 """`kbuild.plan`: what a build would compile."""
 
+import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Unpack
 
 from kbuild.builder.compile.plan import Plan
 from kbuild.builder.compile.planning import make_plan
 from kbuild.builder.compile.selection import select
 from kbuild.builder.settings import Settings, read_settings
-from kbuild.builder.toolchain.choice import planned_release
+from kbuild.builder.toolchain.choice import planned_release, planned_toolkit
 from kbuild.errors import UnsupportedTarget
+from kbuild.files.atomic import replacing_file
 from kbuild.llm.admission.deployment import DeploymentOptions, named_models, parse_deployment
 from kbuild.llm.admission.report import Report
 from kbuild.llm.ferrum import BUILT_IN, BUILT_IN_RECIPE, find_recipe
@@ -34,11 +37,27 @@ def plan(
     *,
     toolkit: StrPath | None = None,
     cuda: str | None = None,
+    compile_commands: StrPath | None = None,
     **choice: Unpack[Choice],
 ) -> Plan:
     """The units, variants and kernels that `build` would compile. Downloads nothing."""
     settings = settings_for(choice, toolkit=toolkit, cuda=cuda)
-    return plan_for(find_recipe(recipe), settings, choice)
+    loaded = find_recipe(recipe)
+    result = plan_for(loaded, settings, choice)
+    if compile_commands is not None:
+        _write_compile_commands(Path(compile_commands).expanduser(), loaded, result, settings)
+    return result
+
+
+def _write_compile_commands(path: Path, recipe: Recipe, plan: Plan, settings: Settings) -> None:
+    from kbuild.builder.cache import Cache
+    from kbuild.builder.compile.database import compile_commands
+    from kbuild.builder.sources.pins import expected_tree
+
+    tree, toolkit = expected_tree(recipe, Cache()), planned_toolkit(settings.compiler)
+    commands = list(compile_commands(recipe, plan, tree, toolkit))
+    with replacing_file(path) as file:
+        file.write(json.dumps(commands, indent=2).encode())
 
 
 def settings_for(choice: Choice, **others: Any) -> Settings:

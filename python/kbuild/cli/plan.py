@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 @kbuild_command(example="kbuild plan --arch '8.0 9.0+PTX'\nkbuild plan --model ./llama --tp 2")
 @choice_options
 @click.option("--kernels", is_flag=True, help="List each compile job with its kernels.")
+@click.option("--compile-commands", metavar="FILE", help="Write this file, for clangd.")
 def command(kernels: bool, **arguments: Any) -> Answer:
     """Show what a build would compile. Compiles and downloads nothing."""
     import msgspec

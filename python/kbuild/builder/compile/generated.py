@@ -16,15 +16,16 @@ PENDING_DIGEST = "the inputs digest, once the unit is linked".ljust(64, ".")
 _FIXED_TIMESTAMP = '#undef __TIMESTAMP__\n#define __TIMESTAMP__ "Thu Jan  1 00:00:00 1970"\n'
 
 
-def macros_header(defines: Mapping[str, object], variant: Variant | None) -> bytes:
-    macros = dict(defines)
+def macros(defines: Mapping[str, object], variant: Variant | None) -> dict[str, object]:
+    values = dict(defines)
     if variant:
-        macros |= {f"KBUILD_{trait.upper()}": value for trait, value in variant.traits.items()}
-        macros["KBUILD_VARIANT_NAME"] = f'"{variant.name}"'
-    values = {
-        name: int(value) if isinstance(value, bool) else value for name, value in macros.items()
-    }
-    lines = (f"#define {name} {value}\n" for name, value in values.items())
+        values |= {f"KBUILD_{trait.upper()}": value for trait, value in variant.traits.items()}
+        values["KBUILD_VARIANT_NAME"] = f'"{variant.name}"'
+    return {name: int(each) if isinstance(each, bool) else each for name, each in values.items()}
+
+
+def macros_header(defines: Mapping[str, object], variant: Variant | None) -> bytes:
+    lines = (f"#define {name} {value}\n" for name, value in macros(defines, variant).items())
     return "".join([_FIXED_TIMESTAMP, *lines]).encode()
 
 

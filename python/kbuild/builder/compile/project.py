@@ -80,7 +80,7 @@ class Project:
                 yield f"kbuild_unit({target} {job.output} " + '"{}" "{}" "{}")'.format(*lists)
             elif job.language == DEVICE:
                 listing = f"-Xcompiler=-MD,-MF,{job.compiler_list}"
-                yield f"kbuild_device_step({target} {job.output} {flags} {listing})"
+                yield f"kbuild_device_step({target} {flags} {listing})"
             else:
                 runner = runners[job.id]
                 flags = " ".join([flags, *_listing_flags(job, runner)])

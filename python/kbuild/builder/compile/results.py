@@ -32,10 +32,13 @@ class Results:
 
     def read_lists(self, command: str) -> list[list[str]]:
         """The latest first."""
-        return [os.fsdecode(each).split("\0") for each in self._encoded_lists(command)]
+        return [os.fsdecode(each).split("\0")[:-1] for each in self._encoded_lists(command)]
 
     def add_read_list(self, command: str, read: Sequence[str]) -> None:
-        latest, known = os.fsencode("\0".join(read)), self._encoded_lists(command)
+        latest, known = (
+            os.fsencode("".join(f"{name}\0" for name in read)),
+            self._encoded_lists(command),
+        )
         if latest not in known:
             self._lists[command] = lists = [latest, *known][:_LISTS_KEPT]
             self._cache.put(command, Entry({str(age): each for age, each in enumerate(lists)}))

@@ -92,7 +92,6 @@ class Scheduler:
         self._announce(jobs)
         for job in jobs:
             workspace.write({each.output: job.files[each.output] for each in job.needs})
-            (workspace.work.path / job.folder).mkdir(exist_ok=True)
         project.configure(ninja := find_program("ninja"), self._runners)
         looks = [(0, self._files)]  # each with the time by which it was taken
 

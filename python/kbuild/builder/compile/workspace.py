@@ -20,6 +20,8 @@ class Workspace:
         self._links = {RECIPE_LINK: recipe_folder}
         self._links |= {link: target for job in jobs for link, target in job.links.items()}
         self.write({name: text for job in jobs for name, text in job.files.items()})
+        for job in jobs:
+            (work.path / job.folder).mkdir(parents=True, exist_ok=True)
         for link, target in self._links.items():
             (work.path / link).parent.mkdir(parents=True, exist_ok=True)
             (work.path / link).symlink_to(target)

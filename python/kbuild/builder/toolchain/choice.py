@@ -11,6 +11,7 @@ from kbuild.builder.toolchain.host import find_host_compiler, glibc_of
 from kbuild.builder.toolchain.limits import compiler_objection, glibc_clash
 from kbuild.builder.toolchain.wheels import (
     PinnedRelease,
+    expected_toolkit,
     fetched_toolkit,
     installed_wheels,
     pinned_release,
@@ -30,6 +31,12 @@ def planned_release(asked: CompilerSetting) -> Version:
     if asked.toolkit:
         return Toolchain(asked.toolkit).release
     return (pinned or installed_wheels() or pinned_releases()[0]).release
+
+
+def planned_toolkit(asked: CompilerSetting) -> Path:
+    """Where it lies, or will once a build has fetched it."""
+    chosen = choose(asked, None)
+    return expected_toolkit(chosen) if isinstance(chosen, PinnedRelease) else chosen
 
 
 def choose(asked: CompilerSetting, glibc: Version | None) -> Path | PinnedRelease:

@@ -83,8 +83,7 @@ def pinned_release(name: str) -> PinnedRelease:
 def fetched_toolkit(pinned: PinnedRelease, vendored: Path | None, progress: Progress) -> Path:
     """Unpacked on first use. Builds take turns at that, and the folder appears whole or not."""
     files, name = pinned.files(), dotted(pinned.release)
-    home = compilers_folder()
-    folder = home / f"cuda-{name}-{digest_of([file.sha256 for file in files])[:12]}"
+    home, folder = compilers_folder(), _folder_of(pinned)
     if not _is_whole(folder):
         progress.notice(f"putting the CUDA {name} compiler into {folder}, once")
         with reporting_failure(home):
@@ -92,7 +91,16 @@ def fetched_toolkit(pinned: PinnedRelease, vendored: Path | None, progress: Prog
             with locked(home):
                 if not _is_whole(folder):
                     _install(files, folder, vendored, f"kbuild vendor --cuda {name}", progress)
-    return _toolkit_in(folder, pinned.release)
+    return expected_toolkit(pinned)
+
+
+def expected_toolkit(pinned: PinnedRelease) -> Path:
+    return _toolkit_in(_folder_of(pinned), pinned.release)
+
+
+def _folder_of(pinned: PinnedRelease) -> Path:
+    digest = digest_of([file.sha256 for file in pinned.files()])
+    return compilers_folder() / f"cuda-{dotted(pinned.release)}-{digest[:12]}"
 
 
 def fetched_compilers() -> dict[Path, int]:
