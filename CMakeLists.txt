@@ -5,6 +5,12 @@ project(kbuild LANGUAGES CXX)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
+# DLPack's header comes with apache-tvm-ffi, which is found without the cost of importing it.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c
+    "import importlib.util as u; print(*u.find_spec('tvm_ffi').submodule_search_locations, end='')"
+  OUTPUT_VARIABLE tvm_ffi COMMAND_ERROR_IS_FATAL ANY)
+add_subdirectory(csrc/calls)
 add_subdirectory(csrc/loader)
 add_subdirectory(csrc/llm/operations)
 
@@ -12,6 +18,6 @@ set(CMAKE_INSTALL_MESSAGE NEVER)
 # An editable install reads these from the checkout.
 if(NOT SKBUILD_STATE STREQUAL "editable")
   install(DIRECTORY manifests csrc DESTINATION kbuild/_share
-    PATTERN loader EXCLUDE PATTERN operations EXCLUDE)
+    PATTERN calls EXCLUDE PATTERN loader EXCLUDE PATTERN operations EXCLUDE)
   install(FILES LICENSE DESTINATION kbuild/_share)
 endif()

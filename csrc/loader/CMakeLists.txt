@@ -14,11 +14,6 @@ set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
 target_compile_features(_native PRIVATE cxx_std_17)
 target_compile_options(_native PRIVATE -Wall -Wextra $<$<CONFIG:Release>:-O2>)
 target_include_directories(_native PRIVATE . ../engine)
-# DLPack's header comes with apache-tvm-ffi, which is found without the cost of importing it.
-execute_process(
-  COMMAND ${Python_EXECUTABLE} -c
-    "import importlib.util as u; print(*u.find_spec('tvm_ffi').submodule_search_locations, end='')"
-  OUTPUT_VARIABLE tvm_ffi COMMAND_ERROR_IS_FATAL ANY)
 target_include_directories(_native SYSTEM PRIVATE "${tvm_ffi}/include")
 target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
 

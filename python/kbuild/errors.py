@@ -66,7 +66,10 @@ class MissingArtifact(KbuildError):
 class WrongBackend(KbuildError):
     unit: str
     actual: str
-    template = "unit {unit} was built for the backend {actual}, not cuda; use a CUDA build of it"
+    template = (
+        "unit {unit} was built for the backend {actual}; "
+        'use a CUDA build of it, or a CPU build where the recipe says device = "cpu"'
+    )
 
 
 class MissingExport(KbuildError):
@@ -76,6 +79,11 @@ class MissingExport(KbuildError):
         "unit {unit} does not export the function {export}; "
         'define it as extern "C" and rebuild, or take it out of the recipe'
     )
+    advice = ""  # no fact: the prototype to write, where the builder knows it
+
+    @property
+    def summary(self) -> str:
+        return "; ".join(filter(None, (super().summary, self.advice)))
 
 
 class UnexpectedExport(KbuildError):

@@ -10,7 +10,7 @@ namespace kbuild {
 
 // Text of a fixed capacity, padded with NULs, that a constant expression can build.
 struct Text {
-  char chars[1024] = {};
+  char chars[2048] = {};
   std::size_t size = 0;
 
   constexpr Text& operator<<(const char* more) {

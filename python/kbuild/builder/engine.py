@@ -9,12 +9,13 @@ from kbuild.builder.compile.compiling import Compiled, Compiler
 from kbuild.builder.compile.flags import warnings_about
 from kbuild.builder.compile.jobs import LINK, JobMaker
 from kbuild.builder.compile.plan import Plan, PlannedUnit
-from kbuild.builder.packaging import accompanying_files, headers, licences, materials
+from kbuild.builder.compile.prototypes import explained, missing_export
+from kbuild.builder.packaging import accompanying_files, calls_header, headers, licences, materials
 from kbuild.builder.sources.pins import pins_used_by, tree_with
 from kbuild.builder.tree import SourceTree
 from kbuild.bundle.contents import BundleContents
 from kbuild.bundle.note import library_name
-from kbuild.errors import MissingExport
+from kbuild.errors import BuildFailed
 from kbuild.recipe.exports import covered, first_unmet
 from kbuild.recipe.model import Recipe, Unit
 
@@ -37,6 +38,7 @@ def build_plan(recipe: Recipe, plan: Plan, compiler: Compiler, vendored: Path | 
             progress.notice(warning)
         for name, read in compiled.headers.items():
             placed += headers(recipe.units[name], read, tree, progress)
+            placed += calls_header(name, recipe)
     if compiled.ran:
         compiler.cache.prune(compiler.cache.limit)
     files = accompanying_files(recipe, placed)
@@ -51,24 +53,27 @@ def _compile(recipe: Recipe, plan: Plan, tree: SourceTree, compiler: Compiler) -
 
     def exporting(exports: dict[str, Sequence[str]]) -> Compiled:
         jobs = [maker.jobs(exports[maker.planned.name]) for maker in makers]
-        return compiler.compile(jobs, tree.recipe_folder)
+        try:
+            return compiler.compile(jobs, tree.recipe_folder)
+        except BuildFailed as failure:
+            raise explained(failure, (recipe.units[u].declarations for u in exports)) from None
 
     asked: dict[str, Sequence[str]] = {u.name: recipe.units[u.name].exports for u in plan.units}
     first = exporting(asked)
-    found = {name: _exported(name, asked[name], first.libraries[name]) for name in asked}
+    found = {name: _exported(name, recipe.units[name], first.libraries[name]) for name in asked}
     if all(set(found[name]) == set(asked[name]) for name in asked):
         return first
     second = exporting(found)
     return replace(second, ran=first.ran + second.ran)
 
 
-def _exported(unit: str, wanted: Sequence[str], library: bytes) -> Sequence[str]:
-    defined = read_library(library, library_name(unit)).exports
+def _exported(name: str, unit: Unit, library: bytes) -> Sequence[str]:
+    defined = read_library(library, library_name(name)).exports
     functions = [export.name for export in defined if export.is_function]
     # Said here, since a unit that lacks all its exports could not even be described.
-    if unmet := first_unmet(wanted, functions):
-        raise MissingExport(unit, unmet)
-    return covered(wanted, functions)
+    if unmet := first_unmet(unit.exports, functions):
+        raise missing_export(name, unmet, unit.declarations)
+    return covered(unit.exports, functions)
 
 
 def _flag_warnings(unit: Unit, planned: PlannedUnit) -> Iterator[str]:

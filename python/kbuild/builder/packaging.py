@@ -10,6 +10,7 @@ from kbuild.builder.progress import Progress
 from kbuild.builder.sources.includes import Scanned, reached_from
 from kbuild.builder.tree import ENGINE_INCLUDE_DIRS, SourceTree, read_source
 from kbuild.bundle.contents import Material
+from kbuild.calls.header import header, header_name
 from kbuild.errors import BuildFailed, InvalidRecipe
 from kbuild.recipe.model import Pin, Recipe, Unit
 
@@ -44,7 +45,7 @@ def headers(
     """
     search = [*map(tree.folder, unit.include_dirs), *ENGINE_INCLUDE_DIRS]
     public = [file for pattern in unit.headers for file in tree.matches(pattern)]
-    folders = [*search, *(header.parent for header in public)]
+    folders = [*search, *(file.parent for file in public)]
     public.append(ENGINE_INCLUDE_DIRS[0] / _DESCRIPTOR_HEADER)
     reached = reached_from(public, search)
     if any(each.computed for each in reached.values()):
@@ -62,6 +63,13 @@ def headers(
             "include it; add its folder to include_dirs"
         )
     return [Placed(f"include/{name}", file, reached[file].text) for name, file in places]
+
+
+def calls_header(unit: str, recipe: Recipe) -> list[Placed]:
+    if not (declarations := recipe.units[unit].declarations):
+        return []
+    text = header(unit, declarations).encode()
+    return [Placed(f"include/{header_name(unit)}", recipe.path, text)]
 
 
 def accompanying_files(recipe: Recipe, placed: Iterable[Placed]) -> dict[str, bytes]:

@@ -15,7 +15,9 @@ from kbuild.targets.gpu_code import Container, Image, distinct_images
 FORMAT = 1
 
 
-class Manifest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Manifest(
+    msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
+):
     format: int
     unit: str
     operator: str
@@ -24,6 +26,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     exports: tuple[str, ...]  # functions, without the descriptor
     data_exports: tuple[str, ...]  # every other defined symbol, which coverage refuses
     signatures: dict[str, str]
+    calls: dict[str, str] = {}  # each declared export's declaration
     variants: tuple[VariantRecord, ...]
     containers: tuple[Container, ...]  # nvcc's own; embedded code is judged from the binary alone
     machine: str
@@ -44,6 +47,8 @@ def describe(binary: Library, library: str, sha256: str, size: int) -> Manifest:
     notes = decode_notes(binary.notes, library)
     record = notes.record
     exports = [each for each in binary.exports if each.name != descriptor_symbol(record.unit)]
+    if notes.calls:
+        _check_calls(notes.calls, {each.name for each in exports if each.is_function}, library)
     return Manifest(
         format=FORMAT,
         unit=record.unit,
@@ -53,6 +58,7 @@ def describe(binary: Library, library: str, sha256: str, size: int) -> Manifest:
         exports=tuple(each.name for each in exports if each.is_function),
         data_exports=tuple(each.name for each in exports if not each.is_function),
         signatures=notes.signatures,
+        calls=notes.calls,
         variants=notes.variants,
         containers=tuple(one for one in binary.containers if one.linkage != "embedded"),
         machine=binary.machine,
@@ -64,6 +70,19 @@ def describe(binary: Library, library: str, sha256: str, size: int) -> Manifest:
         sha256=sha256,
         size=size,
     )
+
+
+def _check_calls(calls: Mapping[str, str], functions: set[str], library: str) -> None:
+    from kbuild.calls.parser import parse  # which a bundle with none never pays for
+
+    for export, text in calls.items():
+        if export not in functions:
+            raise InvalidArtifact(library, f"it declares {export}, which it does not export")
+        try:
+            parse(text)
+        except ValueError as error:
+            reason = f"its declaration of {export} may be for a newer kbuild: {error}"
+            raise InvalidArtifact(library, reason) from error
 
 
 def bundle_digest(unit_digests: Mapping[str, str]) -> str:

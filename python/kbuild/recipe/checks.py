@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from kbuild.recipe.call_checks import call_faults
 from kbuild.recipe.model import Derived, Fault, KernelCounts, Pin, RecipeFile, Unit, VariantMatrix
 from kbuild.spelling import suggestion
 
@@ -94,9 +95,11 @@ def _derived_faults(place: str, derived: Derived, recipe: RecipeFile) -> Iterato
 def _unit_faults(place: str, unit: Unit, recipe: RecipeFile) -> Iterator[Fault]:
     yield from _NAME.faults(f"{place}.operator", unit.operator)
     if not unit.exports:
-        yield f"{place}.exports", "a unit must export at least one function"
+        yield f"{place}.exports", "a unit must export at least one function: list or declare it"
     yield from _EXPORT.faults(f"{place}.exports", *unit.exports)
     yield from _repeats(f"{place}.exports", unit.exports)
+    yield from _IDENTIFIER.faults(f"{place}.calls", *unit.calls)
+    yield from call_faults(place, unit)
     if not unit.sources:
         yield f"{place}.sources", "a unit must have at least one source"
     for source in unit.source_records:

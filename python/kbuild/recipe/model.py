@@ -2,14 +2,20 @@
 
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import force_setattr
+
+if TYPE_CHECKING:
+    from kbuild.calls.declaration import Declaration
 
 FORMAT = 1
 
 Fault = tuple[str, str]  # a place in a recipe, and what is wrong there
 Trait = int | str
 Defines = dict[str, bool | int | float | str]
+ExampleValue = bool | int | float | str
 KernelCounts = dict[str, int]  # a __global__ function's name, and how many instances it has
 
 
@@ -98,10 +104,22 @@ class VariantMatrix(Record, frozen=True, kw_only=True):
         )
 
 
+class Call(Record, frozen=True, kw_only=True):
+    """A declared export. All but its signature is for `kbuild check`, and is never shipped."""
+
+    signature: str
+    examples: tuple[dict[str, ExampleValue], ...] = ()
+    inputs: str | None = None  # FILE.py:FUNCTION
+    reference: str | None = None
+    tolerance: float | None = None
+
+
 class Unit(Record, frozen=True, kw_only=True):
     operator: str
     sources: tuple[str | Source, ...]
-    exports: tuple[str, ...]
+    exports: tuple[str, ...] = ()  # with the declared calls
+    calls: dict[str, str | Call] = {}
+    device: Literal["cuda", "cpu"] = "cuda"
     include_dirs: tuple[str, ...] = ()
     headers: tuple[str, ...] = ()
     defines: Defines = {}
@@ -116,6 +134,23 @@ class Unit(Record, frozen=True, kw_only=True):
     default: bool = True
     traits: dict[str, Trait] = {}  # of all its variants
     matrices: tuple[VariantMatrix, ...] = field(default=(), name="variants")
+
+    def __post_init__(self) -> None:
+        unlisted = (name for name in self.calls if name not in self.exports)
+        force_setattr(self, "exports", (*self.exports, *unlisted))
+
+    @property
+    def call_records(self) -> dict[str, Call]:
+        calls = self.calls.items()
+        return {name: Call(signature=c) if isinstance(c, str) else c for name, c in calls}
+
+    @property
+    def declarations(self) -> "dict[str, Declaration]":
+        if not self.calls:
+            return {}
+        from kbuild.calls.parser import parse  # which most commands never need
+
+        return {name: parse(call.signature) for name, call in self.call_records.items()}
 
     @property
     def arch_list(self) -> str | None:

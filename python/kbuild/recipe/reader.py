@@ -22,6 +22,7 @@ _TABLE_KINDS: dict[str, type[model.Record]] = {
     "edits": model.Edit,
     "units": model.Unit,
     "sources": model.Source,
+    "calls": model.Call,
     "variants": model.VariantMatrix,
 }
 
@@ -104,6 +105,6 @@ def _shape_faults(table: dict[str, Any], kind: type[model.Record], place: str) -
 def _inner_values(key: str, value: object) -> list[tuple[str, object]]:
     if isinstance(value, list):
         return [(f"[{index}]", inner) for index, inner in enumerate(value)]
-    if isinstance(value, dict) and key in ("pins", "units"):
+    if isinstance(value, dict) and key in ("pins", "units", "calls"):
         return [(f".{name}", inner) for name, inner in value.items()]
     return [("", value)]

@@ -8,6 +8,7 @@ from kbuild.bundle.manifest import Manifest
 from kbuild.bundle.note import descriptor_symbol
 from kbuild.errors import (
     ArtifactMismatch,
+    BoundaryMismatch,
     InvalidUsage,
     KbuildError,
     MissingArtifact,
@@ -20,14 +21,14 @@ from kbuild.recipe.model import Recipe
 from kbuild.resolver.request import Request
 from kbuild.spelling import suggestion
 
-BACKEND = "cuda"
-
 
 class Requirement(Struct, frozen=True):
     unit: str
     operator: str
     exports: frozenset[str]
     abi_version: int
+    backend: str = "cuda"
+    calls: Mapping[str, str] = {}
 
 
 def requirements(request: Request, held: Mapping[str, Manifest]) -> list[Requirement]:
@@ -54,7 +55,7 @@ def check_coverage(required: Requirement, manifest: Manifest | None) -> None:
     unit = required.unit
     if manifest is None:
         raise MissingArtifact(unit, required.operator)
-    if manifest.backend != BACKEND:
+    if manifest.backend != required.backend:
         raise WrongBackend(unit, manifest.backend)
     if (manifest.unit, manifest.abi_version) != (unit, required.abi_version):
         raise ArtifactMismatch(
@@ -68,6 +69,16 @@ def check_coverage(required: Requirement, manifest: Manifest | None) -> None:
     expected = covered(required.exports, manifest.exports)
     if surplus := {*manifest.exports, *manifest.data_exports}.difference(expected):
         raise UnexpectedExport(unit, min(surplus))
+    for export, declared in sorted(required.calls.items()):
+        _check_declaration(export, declared, manifest.calls.get(export))
+
+
+def _check_declaration(export: str, declared: str, built: str | None) -> None:
+    from kbuild.calls.parser import parse  # which most bundles never need
+
+    if built is None or parse(built) != parse(declared):
+        actual = "no declaration" if built is None else f"`{built}`"
+        raise BoundaryMismatch(export, f"`{declared}`", f"{actual}; build the bundle again")
 
 
 def surplus_units(
@@ -96,11 +107,19 @@ def _of_recipe(
 
 def _declared(recipe: Recipe | None) -> dict[str, Requirement]:
     return {
-        name: Requirement(name, unit.operator, frozenset(unit.exports), unit.abi_version)
+        name: Requirement(
+            name,
+            unit.operator,
+            frozenset(unit.exports),
+            unit.abi_version,
+            unit.device,
+            {export: each.text for export, each in unit.declarations.items()},
+        )
         for name, unit in (recipe.units if recipe else {}).items()
     }
 
 
 def _as_it_says(manifest: Manifest) -> Requirement:
     exports = frozenset(manifest.exports)
-    return Requirement(manifest.unit, manifest.operator, exports, manifest.abi_version)
+    backend = "cpu" if manifest.backend == "cpu" else "cuda"
+    return Requirement(manifest.unit, manifest.operator, exports, manifest.abi_version, backend)

@@ -4,7 +4,13 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from kbuild.bundle.note import UnitRecord, VariantRecord, descriptor_symbol, note_statement
+from kbuild.bundle.note import (
+    CallRecord,
+    UnitRecord,
+    VariantRecord,
+    descriptor_symbol,
+    note_statement,
+)
 from kbuild.recipe.exports import is_glob
 from kbuild.recipe.model import Variant
 
@@ -38,14 +44,17 @@ def main_source(source: str, variant: Variant | None) -> bytes:
     return _text(lines)
 
 
-def descriptor_source(record: UnitRecord, headers: Sequence[str], exports: Sequence[str]) -> bytes:
-    """With public headers to declare the exports, the compiler records their signatures too."""
-    declared = [export for export in exports if headers and not is_glob(export)]
+def descriptor_source(
+    record: UnitRecord, headers: Sequence[str], exports: Sequence[str], calls: Mapping[str, str]
+) -> bytes:
+    """The compiler also records the signature of each export whose prototype it sees."""
+    declared = [export for export in (exports if headers else calls) if not is_glob(export)]
     return _text(
         [
             "#include <kbuild/unit.h>",
             *(f'#include "{header}"' for header in headers),
             note_statement(record),
+            *(note_statement(CallRecord(export, text)) for export, text in calls.items()),
             *(f"KBUILD_RECORD_SIGNATURE({name});" for name in declared),
             f'extern "C" const KbuildDescriptor* {descriptor_symbol(record.unit)}(void) {{',
             "  static constexpr auto hooks =",

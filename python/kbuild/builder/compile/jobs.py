@@ -1,14 +1,15 @@
 """A unit's jobs: commands on the sources where they lie, reached through plain names."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kbuild.builder.compile import flags, generated
+from kbuild.builder.compile import flags, generated, prototypes
 from kbuild.builder.compile.plan import PlannedUnit, WorkItem
 from kbuild.builder.toolchain import Toolchain
 from kbuild.builder.tree import ENGINE_INCLUDE_DIRS, SourceTree, read_source
 from kbuild.bundle.note import UnitRecord, library_name
+from kbuild.calls.header import header, header_name
 from kbuild.errors import InvalidRecipe
 from kbuild.recipe.model import Recipe, Unit
 
@@ -80,14 +81,14 @@ class JobMaker:
         compiles, modules = [], dict[str, Job | bytes]()
         for job_id, item, source in self._sources():
             if source.suffix in flags.LANGUAGES:
-                compiles.append(self._source_job(job_id, item, source))
+                compiles.append(self._with_prototypes(self._source_job(job_id, item, source)))
                 continue
             code = read_source(source) or b""
             symbol = generated.module_symbol(source.name)
             if symbol in modules:
                 raise self._fault(f"{source} and another source would both be {symbol}")
             modules[symbol] = self._ptx_job(job_id, item, code) if source.suffix == ".ptx" else code
-        descriptor = self._descriptor_job(exports)
+        descriptor = self._with_prototypes(self._descriptor_job(exports))
         link = self._link_job([*compiles, descriptor], modules, exports)
         return UnitJobs(self.planned.name, descriptor, link)
 
@@ -142,6 +143,7 @@ class JobMaker:
         record = UnitRecord(
             unit=self.planned.name,
             operator=self._unit.operator,
+            backend=self._unit.device,
             abi_version=self._unit.abi_version,
             inputs_digest=generated.PENDING_DIGEST,
             toolchain=self.tools.versions,
@@ -151,18 +153,29 @@ class JobMaker:
         names, links = _reach(job_id, headers)
         main, macros = f"jobs/{job_id}/main.cpp", f"jobs/{job_id}/macros.h"
         host_flags = flags.host_flags("CXX", self._unit.flags)
+        calls = {name: each.text for name, each in self._unit.declarations.items()}
         return Job(
             id=job_id,
             language="CXX",
             flags=(*host_flags, "-imacros", macros, *self._include_flags()),
             host_flags=tuple(host_flags),
             files={
-                main: generated.descriptor_source(record, names, exports),
+                main: generated.descriptor_source(record, names, exports, calls),
                 macros: generated.macros_header(self._unit.defines, None),
             },
             links=links | self._include_links(),
             main=main,
         )
+
+    def _with_prototypes(self, job: Job) -> Job:
+        if not (declarations := self._unit.declarations):
+            return job
+        unit, folder = self.planned.name, f"jobs/{self.planned.name}/calls"
+        files = {
+            f"{folder}/{header_name(unit)}": header(unit, declarations).encode(),
+            job.main: prototypes.inclusion(unit, job.language) + job.files[job.main],
+        }
+        return replace(job, files={**job.files, **files}, flags=(f"-I{folder}", *job.flags))
 
     def _ptx_job(self, job_id: str, item: WorkItem, text: bytes) -> Job:
         source, own = f"jobs/{job_id}/source.ptx", (*self._unit.flags, *item.flags)

@@ -21,6 +21,7 @@ _KERNELS = {
     ".cu": re.compile(rb"\b__global__\b[^;{]*?\b(?!__)(\w+)\s*\([^;{]*\{"),
     ".ptx": re.compile(rb"\.entry\s+([\w$]+)"),
 }
+_FOR_THE_HOST = (".c", ".cc", ".cpp", ".cxx")
 _SUFFIXES = (*LANGUAGES, *MODULES)
 
 
@@ -83,7 +84,7 @@ def _planned(
     for file, source, variant_name in compiles:
         plain = re.sub(r"[^\w.-]", "_", PurePosixPath(file).name, flags=re.ASCII)[-100:]
         labels[label := variant_name or plain] += 1
-        counted = source.kernels is not None or file.endswith((".c", ".cc", ".cpp", ".cxx"))
+        counted = source.kernels is not None or file.endswith(_FOR_THE_HOST)
         items.append(
             WorkItem(
                 id=f"{name}.{label}" + (f"+{labels[label]}" if labels[label] > 1 else ""),
@@ -116,6 +117,9 @@ def _files(recipe: Recipe, unit: str, pattern: str, tree: SourceTree) -> list[st
     for file in files:
         if PurePosixPath(file).suffix not in _SUFFIXES:
             reason = f"{file} is no source: their names end in {', '.join(_SUFFIXES)}"
+            raise InvalidRecipe(str(recipe.path), f"units.{unit}", reason)
+        if recipe.units[unit].device == "cpu" and not file.endswith(_FOR_THE_HOST):
+            reason = f'{file} is GPU code, but the unit says device = "cpu"'
             raise InvalidRecipe(str(recipe.path), f"units.{unit}", reason)
     return files
 

@@ -1,0 +1,111 @@
+"""Declared exports of linked units, as Python functions."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from itertools import dropwhile
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from . import _checked
+from .declaration import Declaration
+from .errors import CallFailed
+from .parser import parse
+from .stub import default_of, docstring, is_optional
+from .table import table
+
+
+class Library(NamedTuple):
+    """A unit that is linked, and stays so."""
+
+    unit: str
+    backend: str
+    declarations: Mapping[str, str]
+    symbol: Callable[[str], int]  # as dlsym: the libraries that it needs count, and 0 is absent
+
+
+class _Required:
+    """The default of a required argument that follows an optional one."""
+
+    def __repr__(self) -> str:
+        return "<required>"
+
+
+_REQUIRED = _Required()
+
+
+class Calls:
+    """One attribute for each declared export, and no other: an export may have any name."""
+
+    __slots__ = ("__bundle__", "__dict__", "__libraries__", "__weakref__")
+
+    def __init__(
+        self,
+        bundle: str,
+        libraries: Iterable[Library],
+        check_gpu: Callable[[int], None] | None = None,
+    ) -> None:
+        """`check_gpu` gets a GPU's ordinal before the first call there, and may raise."""
+        self.__bundle__, self.__libraries__ = bundle, tuple(libraries)
+        owners = Counter(export for each in self.__libraries__ for export in each.declarations)
+        for library in self.__libraries__:
+            for export, text in library.declarations.items():
+                if owners[export] == 1:
+                    vars(self)[export] = bind(export, parse(text), library, check_gpu)
+
+    def __repr__(self) -> str:
+        return f"<calls of {self.__bundle__}: {', '.join(vars(self)) or 'none'}>"
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name in Calls.__slots__:  # of a copy that is being made
+            raise AttributeError(name)
+        if units := [each.unit for each in self.__libraries__ if name in each.declarations]:
+            raise AttributeError(f"{' and '.join(units)} each declare {name}; rename one of them")
+        declared = ", ".join(vars(self)) or "none"
+        raise AttributeError(f"{self.__bundle__} declares no call {name}; it has {declared}")
+
+
+def bind(
+    export: str,
+    declaration: Declaration,
+    library: Library,
+    check_gpu: Callable[[int], None] | None,
+) -> Callable[..., Any]:
+    checked = _checked.bind(
+        export,
+        f"kbuild_{library.unit}_descriptor",
+        library.symbol,
+        table(declaration, on_gpu=library.backend != "cpu"),
+        CallFailed,
+        check_gpu,
+        _REQUIRED,
+    )
+    return _with_signature(checked, export, declaration)
+
+
+def _with_signature(
+    checked: Callable[..., None], export: str, declaration: Declaration
+) -> Callable[..., Any]:
+    """A real function, so that Python itself sorts out keywords and defaults, at its own speed.
+
+    Its source has numbered names. The declared ones are put in afterwards, and may be keywords.
+    """
+    names = [each.name for each in declaration.arguments]
+    numbered = [f"p{place}" for place in range(len(names))]
+    stream = ["stream"] * declaration.takes_stream
+    results = [numbered[names.index(each.name)] for each in declaration.outputs]
+    source = (
+        f"def call({', '.join(numbered + ['*'] * len(stream) + stream)}):\n"
+        f"    checked({', '.join(numbered + stream)})\n"
+        f"    return {', '.join(results)}\n"
+    )
+    scope: dict[str, Any] = {"checked": checked, "__name__": __name__}
+    exec(compile(source, f"<declared call {export}>", "exec"), scope)
+    code = scope["call"].__code__.replace(
+        co_name=export, co_qualname=export, co_varnames=(*names, *stream)
+    )
+    last = dropwhile(lambda each: not is_optional(each), declaration.arguments)
+    defaults = tuple(default_of(each) if is_optional(each) else _REQUIRED for each in last)
+    function = FunctionType(code, scope, export, defaults)
+    function.__kwdefaults__ = dict.fromkeys(stream)
+    function.__doc__ = docstring(declaration)
+    return function
