@@ -11,7 +11,7 @@ from benchmarks.harness import KBUILD, ROOT, Context, Figure
 from kbuild.locations import cache_folder
 
 USUAL = (
-    *("cold_build", "same_kernels", "scaling"),
+    *("cold_build", "edit_loop", "same_kernels", "scaling"),
     *("start_up", "verify_speed", "inspect_speed", "call_overhead"),
 )
 ON_REQUEST = ("all_kernels", "gpu_kernels")

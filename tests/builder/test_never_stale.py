@@ -70,6 +70,16 @@ def test_a_file_that_was_looked_for_counts_when_it_comes_and_goes(project, case)
     assert project.call() == without
 
 
+def test_a_remembered_digest_never_outlives_a_write(project, monkeypatch):
+    monkeypatch.setattr("kbuild.builder.compile.contents._SETTLED_AFTER", 0)
+    header = project.folder / "include/value.h"
+    for value in (1, 2, 3):
+        with header.open("r+") as file:  # the same inode, size and time
+            file.write(defining(f"{value} "))
+        os.utime(header, (0, 0))
+        assert project.answer() == value
+
+
 def test_a_linked_include_folder_is_followed_as_the_system_follows_it(project):
     for value in (1, 2):
         headers = {"inner/value.h": '#include "../up.h"', "up.h": defining(value)}

@@ -46,6 +46,7 @@ class Compiler:
             scheduler = Scheduler(project, known, self.jobs, self.progress, self.verbose)
             while ready := [job for job in project.jobs if _is_ready(job, results)]:
                 results |= scheduler.settle([_with_inputs(job, results) for job in ready])
+        known.contents.remember()
         warnings = dict.fromkeys(each.warnings for each in results.values() if each.warnings)
         return Compiled(
             libraries={unit.name: _library(unit, results) for unit in units},

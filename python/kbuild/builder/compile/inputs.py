@@ -3,9 +3,7 @@
 That is their content, and also which files exist where the compiler may have looked in vain.
 """
 
-import hashlib
 import os
-import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,18 +11,8 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from kbuild.builder.compile.contents import SECOND, Content, Contents, Stamp, stamp_of
 from kbuild.builder.compile.identity import Identity
-from kbuild.builder.digest import file_digest
-from kbuild.builder.sources.includes import without_comments
-
-# Also matches a library's own macro for it, such as _CCCL_HAS_INCLUDE.
-_QUESTION = re.compile(rb'(?i)has_include(?:_next)?(?:__)?\b(?:\s*\(\s*[<"]([^>"\n\0]+))?')
-# Mentions that ask nothing: is the operator there, and the definition of such a macro.
-_NO_QUESTION = re.compile(
-    rb"(?im)\b(?:defined|ifdef|ifndef|undef)[\s(]+\w*has_include\w*"
-    rb"|#\s*define\s+\w*has_include(?:_next)?\((\w+)\)\s*(?:0|\(?__has_include\w*\(\1\)\)?)\s*$"
-)
-_SECOND = 10**9
 
 
 class Inputs(NamedTuple):
@@ -35,36 +23,24 @@ class Inputs(NamedTuple):
     preprocessed: str | None  # only where __has_include is asked about a macro
 
 
-class _Content(NamedTuple):
-    digest: str
-    asked: tuple[str, ...] = ()  # of __has_include; an empty name is one that a macro gives
-    embeds: bool = False  # the assembler may read further files
-
-
-class _Stamp(NamedTuple):
-    """Any write changes it, since nobody can set a file's ctime."""
-
-    file: tuple[int, int]
-    mode: int
-    size: int
-    changed: int
-
-
 class Snapshot:
     """The files as they are when first asked about. Names start from the work folder."""
 
-    def __init__(self, folder: Path, earlier: "Snapshot | None" = None) -> None:
+    def __init__(self, folder: Path, contents: Contents) -> None:
         self._folder = str(folder)
-        self._stamps: dict[str, _Stamp | None] = {}
-        self._contents: dict[tuple[_Stamp, bool], _Content] = earlier._contents if earlier else {}
+        self._stamps: dict[str, Stamp | None] = {}
+        self._contents = contents
         self._names_in = cache(self._list)
+
+    def anew(self) -> "Snapshot":
+        return Snapshot(Path(self._folder), self._contents)
 
     def inputs(
         self, identity: Identity, read: Sequence[str], preprocess: Callable[[], str] | None
     ) -> Inputs:
         """`preprocess` is none for a job that compiles no source."""
         contents = {name: self._content(name, is_text=bool(preprocess)) for name in read}
-        asked = {name for content in contents.values() for name in content.asked}
+        asked = {os.fsdecode(name) for content in contents.values() for name in content.asked}
         folders = _folders(identity, read)
         wanted = {each for name in read for each in _names_within(folders, name)} | (asked - {""})
         digests = {name: content.digest for name, content in contents.items()}
@@ -118,7 +94,7 @@ class Snapshot:
 
         return list(filter(is_touched, names))
 
-    def _existing(self, folders: Iterable[str], names: set[str]) -> Iterator[tuple[str, _Stamp]]:
+    def _existing(self, folders: Iterable[str], names: set[str]) -> Iterator[tuple[str, Stamp]]:
         """Each name in each folder: more than the compiler tried, and never less."""
         by_start: dict[str, list[str]] = {}
         for name in names:
@@ -135,23 +111,12 @@ class Snapshot:
         digest = self._content(name, is_text=False).digest
         return digest if digest in read else ""
 
-    def _content(self, name: str, is_text: bool) -> _Content:
-        if not ((stamp := self._stamp(name)) and stat.S_ISREG(stamp.mode)):
-            return _Content("")
-        if known := self._contents.get((stamp, True)) or self._contents.get((stamp, is_text)):
-            return known
-        path = Path(self._path(name))
-        try:
-            content = _as_source(path.read_bytes()) if is_text else _Content(file_digest(path))
-        except OSError:
-            return _Content("")
-        if _stamp_of(str(path)) != stamp:
-            return _Content("")  # it is being written
-        return self._contents.setdefault((stamp, is_text), content)
+    def _content(self, name: str, is_text: bool) -> Content:
+        return self._contents.of(self._path(name), self._stamp(name), is_text)
 
-    def _stamp(self, name: str) -> _Stamp | None:
+    def _stamp(self, name: str) -> Stamp | None:
         if name not in self._stamps:
-            self._stamps[name] = _stamp_of(self._path(name))
+            self._stamps[name] = stamp_of(self._path(name))
         return self._stamps[name]
 
     def _list(self, folder: str) -> set[str]:
@@ -176,23 +141,6 @@ def _names_within(folders: set[str], path: str) -> Iterator[str]:
             yield path[len(folder) :].lstrip("/")
 
 
-def _as_source(text: bytes) -> _Content:
-    lower, asked = text.lower(), []
-    if b"has_include" in lower:
-        asked = _QUESTION.findall(_NO_QUESTION.sub(b"", without_comments(text)))
-    embeds = b"incbin" in lower or b".include" in lower
-    return _Content(hashlib.sha256(text).hexdigest(), tuple(map(os.fsdecode, asked)), embeds)
-
-
-def _stamp_of(path: str) -> _Stamp | None:
-    try:
-        status = os.stat(path)  # noqa: PTH116  # thousands a build
-    except OSError:
-        return None
-    file = (status.st_dev, status.st_ino)
-    return _Stamp(file, status.st_mode, status.st_size, status.st_ctime_ns)
-
-
 def _is_after(changed: int, start: int) -> bool:
     # Some file systems round times down, to one second or two.
-    return changed + (0 if changed % _SECOND else 2 * _SECOND) > start
+    return changed + (0 if changed % SECOND else 2 * SECOND) > start

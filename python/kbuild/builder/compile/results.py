@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kbuild.builder.cache import Cache, Entry
+from kbuild.builder.compile.contents import Contents
 from kbuild.builder.compile.inputs import Inputs
 from kbuild.builder.digest import digest_of
 
@@ -25,7 +26,7 @@ class Results:
     """`command` is the digest of all about a job but the files that it reads."""
 
     def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+        self._cache, self.contents = cache, Contents(cache)
         # Of this build, which must not depend on what another prunes.
         self._lists: dict[str, list[bytes]] = {}
         self._made: dict[str, Entry] = {}

@@ -41,7 +41,7 @@ class Scheduler:
         self._project, self._workspace, self._results = project, project.workspace, results
         self._at_once, self._progress, self._verbose = at_once, progress, verbose
         self._drivers = Drivers(self._workspace.work, project.host_compiler)
-        self._files = Snapshot(self._workspace.work.path)
+        self._files = Snapshot(self._workspace.work.path, results.contents)
         self._runners: dict[str, Runner] = {}
         self._due: dict[str, bool] = {}  # whether each job that progress counts is done
 
@@ -51,7 +51,7 @@ class Scheduler:
         with ThreadPoolExecutor() as pool:  # some 200 MB
             list(pool.map(self._files.digest, {p for t in tasks for p in t.identity.programs}))
         for attempt in range(_ATTEMPTS + 1):
-            self._files = Snapshot(self._workspace.work.path, self._files)
+            self._files = self._files.anew()
             for task in tasks:
                 self._look_up(task)
             self._runners |= {task.job.id: self._runner(task) for task in tasks if task.job.main}
@@ -99,7 +99,7 @@ class Scheduler:
             job = project.job_of(made.output, jobs)
             assert job, made.output
             before = next(look for taken, look in reversed(looks) if taken < made.started)
-            after = Snapshot(workspace.work.path, before)
+            after = before.anew()
             self._keep(by_id[job.id], made, before, after)
             looks.append((time.time_ns(), after))
 

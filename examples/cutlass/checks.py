@@ -1,0 +1,2 @@
+def linear(x, w, **_):
+    return {"y": x @ w.T}
