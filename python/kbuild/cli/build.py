@@ -40,5 +40,6 @@ def command(**arguments: Any) -> Answer:
     state = (
         f"signed by {signer}, and verified" if verified else "unsigned: `kbuild sign` comes next"
     )
-    lines = [f"built {plan.name} {plan.version} in {result.path}: {size_of(plan)}", state]
+    size = size_of(plan, with_estimate=False)
+    lines = [f"built {plan.name} {plan.version} in {result.path}: {size}", state]
     return Answer(plan_facts(plan) | facts, lines)

@@ -34,8 +34,9 @@ def command(kernels: bool, **arguments: Any) -> Answer:
     return Answer(plan_facts(result) | {"summaries": msgspec.to_builtins(result.summaries)}, lines)
 
 
-def size_of(plan: "Plan") -> str:
-    return f"{counted(len(plan.units), 'unit')}, {_kernels(plan)}"
+def size_of(plan: "Plan", with_estimate: bool = True) -> str:
+    units = counted(len(plan.units), "unit")
+    return f"{units}, {_kernels(plan)}" if with_estimate or not plan.estimated else units
 
 
 def _kernels(planned: "Plan | PlannedUnit") -> str:

@@ -1,0 +1,25 @@
+"""The examples that wrap other projects' kernels."""
+
+import pytest
+
+import kbuild
+from tests.support.bundles import make_key
+from tests.support.projects import ROOT
+
+pytestmark = [pytest.mark.nvcc, pytest.mark.download]
+
+# Each one's call, and a part of the name of the other project's kernel.
+EXAMPLES = {
+    "cutlass": ("linear", "cutlass::gemm::kernel::Gemm"),
+    "ggml": ("rms_norm", "rms_norm_f32"),
+    "flashinfer": ("attend", "SingleDecodeWithKVCacheKernel"),
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_builds_from_its_pins(name, cli, tmp_path):
+    call, kernel = EXAMPLES[name]
+    recipe, key = ROOT / "examples" / name / "kbuild.toml", make_key(tmp_path)
+    (unit,) = kbuild.build(recipe, out=tmp_path / "bundle", key=key.private).verified
+    assert list(unit.manifest.calls) == [call]
+    assert kernel in cli("inspect", tmp_path / "bundle", "--kernels", "--gpu", "A100").stdout
