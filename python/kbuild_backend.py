@@ -35,7 +35,15 @@ __all__ = [
 
 Settings = dict[str, str | list[str]]
 
-_NEEDED_ONLY_TO_RUN = ("cuda-pathfinder", "ml-dtypes", "numpy", "nvidia-", "pycxxfilt", "regex")
+_NEEDED_ONLY_TO_RUN = (
+    "cuda-pathfinder",
+    "ml-dtypes",
+    "numpy",
+    "nvidia-",
+    "pycxxfilt",
+    "pyproject-",
+    "regex",
+)
 _NEEDED_ONLY_TO_COMPILE = ("cmake", "ninja")
 
 

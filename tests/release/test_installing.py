@@ -82,3 +82,24 @@ def test_the_compiler_is_asked_for_only_when_units_are_built(settings, compiler)
     code = "import kbuild_backend as backend; print(backend.get_requires_for_build_wheel())"
     requirements = output_of(sys.executable, "-c", code, cwd=ROOT, PYTHONPATH="python", **settings)
     assert ("nvidia" in requirements) == compiler
+
+
+def test_the_tool_folder_builds_no_units_whatever_a_projects_variables_say():
+    code = "import tool_backend as backend; print(backend.get_requires_for_build_wheel())"
+    settings = {"KBUILD_UNITS": "theirs", "KBUILD_BUNDLE": "theirs"}
+    asked = output_of(sys.executable, "-c", code, cwd=ROOT / "tool", **settings)
+    assert ("msgspec" in asked, "nvidia" in asked) == (True, False)
+
+
+def test_pip_builds_a_new_project_in_isolation_and_it_loads_without_kbuild(
+    installed, wheel, folder
+):
+    output_of(installed / "kbuild", "init", "my-ops", "--kbuild", wheel, cwd=folder)
+    pip = [sys.executable, "-m", "pip"]
+    output_of(*pip, "wheel", "--no-deps", "--wheel-dir", "theirs", "./my-ops", cwd=folder)
+    output_of(sys.executable, "-m", "venv", "--without-pip", "alone", cwd=folder)
+    output_of(*pip, "--python", "alone/bin/python", "install", *folder.glob("theirs/*"), cwd=folder)
+    assert not any(folder.glob("alone/lib/*/site-packages/kbuild*"))
+    code = "import my_ops; print(*sorted(my_ops.load().exports))"
+    printed = output_of(folder / "alone/bin/python", "-c", code, cwd=folder)
+    assert printed.split() == ["softsign_backward", "softsign_forward"]

@@ -18,7 +18,7 @@ from kbuild.bundle.contents import bundle_files
 from kbuild.bundle.writer import check_destination, write_files
 from kbuild.errors import InvalidUsage
 from kbuild.files.sets import in_memory
-from kbuild.llm.ferrum import BUILT_IN, find_recipe
+from kbuild.llm.ferrum import default_recipe, find_recipe
 from kbuild.locations import StrPath
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import resolve
@@ -38,7 +38,7 @@ class BuildResult:
 
 
 def build(
-    recipe: StrPath = BUILT_IN,
+    recipe: StrPath | None = None,
     *,
     out: StrPath = DEFAULT_OUT,
     key: StrPath | None = None,
@@ -56,9 +56,9 @@ def build(
     """Compile, sign and verify a bundle. `out` changes only once all of that has succeeded."""
     progress = progress or Progress()
     # Whatever can be refused is refused before the first compile.
-    loaded = find_recipe(recipe)
+    loaded = find_recipe(default_recipe() if recipe is None else recipe)
     settings = settings_for(
-        choice, toolkit=toolkit, cuda=cuda, launcher=launcher, sources=sources, jobs=jobs
+        loaded, choice, toolkit=toolkit, cuda=cuda, launcher=launcher, sources=sources, jobs=jobs
     )
     plan = plan_for(loaded, settings, choice)
     _report_gaps(plan, settings, progress)

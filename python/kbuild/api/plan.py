@@ -14,9 +14,10 @@ from kbuild.errors import UnsupportedTarget
 from kbuild.files.atomic import replacing_file
 from kbuild.llm.admission.deployment import DeploymentOptions, named_models, parse_deployment
 from kbuild.llm.admission.report import Report
-from kbuild.llm.ferrum import BUILT_IN, BUILT_IN_RECIPE, find_recipe
+from kbuild.llm.ferrum import BUILT_IN_RECIPE, default_recipe, find_recipe
 from kbuild.locations import StrPath
 from kbuild.recipe.model import Recipe
+from kbuild.recipe.pyproject import project_arch
 from kbuild.spelling import Names
 from kbuild.targets.arch import Target
 from kbuild.targets.arch_list import check_known, parse_arch_list
@@ -33,7 +34,7 @@ class Choice(DeploymentOptions, total=False):
 
 
 def plan(
-    recipe: StrPath = BUILT_IN,
+    recipe: StrPath | None = None,
     *,
     toolkit: StrPath | None = None,
     cuda: str | None = None,
@@ -41,8 +42,8 @@ def plan(
     **choice: Unpack[Choice],
 ) -> Plan:
     """The units, variants and kernels that `build` would compile. Downloads nothing."""
-    settings = settings_for(choice, toolkit=toolkit, cuda=cuda)
-    loaded = find_recipe(recipe)
+    loaded = find_recipe(default_recipe() if recipe is None else recipe)
+    settings = settings_for(loaded, choice, toolkit=toolkit, cuda=cuda)
     result = plan_for(loaded, settings, choice)
     if compile_commands is not None:
         _write_compile_commands(Path(compile_commands).expanduser(), loaded, result, settings)
@@ -60,11 +61,12 @@ def _write_compile_commands(path: Path, recipe: Recipe, plan: Plan, settings: Se
         file.write(json.dumps(commands, indent=2).encode())
 
 
-def settings_for(choice: Choice, **others: Any) -> Settings:
+def settings_for(recipe: Recipe, choice: Choice, **others: Any) -> Settings:
     if unknown := choice.keys() - Choice.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     units, variants = choice.get("units", ()), choice.get("variants", ())
-    return read_settings(units=units, variants=variants, arch=choice.get("arch"), **others)
+    arch, usual = choice.get("arch"), project_arch(recipe.path)
+    return read_settings(units=units, variants=variants, arch=arch, project_arch=usual, **others)
 
 
 def plan_for(recipe: Recipe, settings: Settings, choice: Choice) -> Plan:

@@ -61,7 +61,7 @@ def wheel(
     sound = read_bundle_folder(bundle, "the bundle", trusted)
     _check_units(sound)
     file_name, plain = make_distribution(sound, name, version, requires)
-    packed, notices = _as_packed(sound, signer, trusted or ())
+    packed, notices = as_packed(sound, signer, trusted or ())
     write_wheel(out / file_name, with_bundle(plain, plain.name, packed, signers), signers)
     notices = [notice, *notices] if notice else notices
     return BuiltWheel(out / file_name, plain.name, signer.public if signer else None, notices)
@@ -78,13 +78,13 @@ def finish_own_wheel(path: Path, bundle: Path | None, signer: SigningKey) -> lis
             trusted = [signer.public, *trusted_keys(None, subject=bundle)]
             sound = read_bundle_folder(bundle, "the bundle", trusted)
             _check_units(sound)
-            packed, notices = _as_packed(sound, signer, trusted)
+            packed, notices = as_packed(sound, signer, trusted)
             own = with_bundle(own, own.name, packed, [signer])
         write_wheel(path, own, [signer])
     return notices
 
 
-def _as_packed(
+def as_packed(
     bundle: SoundBundle, signer: SigningKey | None, trusted: Sequence[PublicKey]
 ) -> tuple[SoundBundle, list[str]]:
     """With an installed wheel's .pc file, unless that costs another release key's signature."""

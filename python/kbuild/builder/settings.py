@@ -49,6 +49,7 @@ def read_settings(
     units: Names = (),
     variants: Names = (),
     arch: Names | None = None,
+    project_arch: str | None = None,
     toolkit: StrPath | None = None,
     cuda: str | None = None,
     launcher: StrPath | None = None,
@@ -56,7 +57,8 @@ def read_settings(
     jobs: int | None = None,
 ) -> Settings:
     if arch is None:
-        arch = _variable("KBUILD_ARCH") or _variable("TORCH_CUDA_ARCH_LIST") or DEFAULT_ARCH
+        arch = _variable("KBUILD_ARCH") or _variable("TORCH_CUDA_ARCH_LIST")
+        arch = arch or project_arch or DEFAULT_ARCH
     if not (toolkit or cuda):
         toolkit, cuda = _variable("KBUILD_TOOLKIT"), _variable("KBUILD_CUDA")
     return Settings(

@@ -12,19 +12,22 @@ from kbuild.cli.common import Answer, tell
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
-def _mention_unused_recipe(context: click.Context, _option: click.Parameter, recipe: str) -> str:
-    unasked = context.get_parameter_source("recipe") is click.core.ParameterSource.DEFAULT
-    if unasked and Path("kbuild.toml").is_file():
+def _or_the_default(_context: click.Context, _option: click.Parameter, recipe: str | None) -> str:
+    from kbuild.llm.ferrum import BUILT_IN, default_recipe
+
+    if recipe is not None:
+        return recipe
+    recipe = default_recipe()
+    if recipe == BUILT_IN and Path("kbuild.toml").is_file():
         tell(f"using the built-in recipe {recipe}; for the one here, give --recipe kbuild.toml")
     return recipe
 
 
 recipe_option = click.option(
     "--recipe",
-    default="ferrum",
-    callback=_mention_unused_recipe,
+    callback=_or_the_default,
     metavar="FILE",
-    help="A recipe, or the built-in ferrum (default).",
+    help="A recipe, or the built-in ferrum.  [default: a project's kbuild.toml, else ferrum]",
 )
 cuda_option = click.option(
     "--cuda", metavar="RELEASE", help="The compiler that kbuild fetches: 13.0 or 13.2."

@@ -11,7 +11,7 @@ from kbuild.cli.common import Answer, deliver
 from kbuild.errors import InternalError, Interrupted, InvalidUsage, KbuildError, SystemFailure
 
 COMMANDS = (
-    *("plan", "build", "verify", "inspect", "admit"),
+    *("init", "plan", "build", "verify", "inspect", "admit"),
     *("keygen", "sign", "merge", "wheel", "vendor", "cache"),
 )
 
@@ -51,6 +51,8 @@ def run(arguments: list[str]) -> int:
         context = getattr(error, "ctx", None)
         command = context.command_path if context else "kbuild"
         failure = InvalidUsage(f"{error.format_message()} See `{command} --help`.")
+    except KbuildError as error:  # from an option's default
+        failure = error
     except click.Abort:
         failure = Interrupted()
     except OSError as error:

@@ -1,8 +1,5 @@
 """A bundle as a Python distribution under its author's own name."""
 
-import keyword
-import re
-import sys
 from collections.abc import Sequence
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -17,6 +14,7 @@ from kbuild.bundle.wheels.files import Wheel
 from kbuild.bundle.wheels.tags import platform_tag
 from kbuild.errors import InvalidUsage
 from kbuild.files.sets import in_memory
+from kbuild.packaging.names import NAME_RULE, package_name
 from kbuild.trust.statement import Product
 
 # The first release with the public functions that the generated module calls.
@@ -66,7 +64,8 @@ def make_distribution(
     package, version = _package_name(name), _pep_440(version or product.version)
     tag = f"py3-none-{platform_tag(bundle.manifests)}"
     dist_info = f"{package}-{version}.dist-info"
-    requirements = _requirements(bundle.manifests, requires)
+    given = [_requirement(text) for text in requires]
+    requirements = with_cuda_wheels([_NEEDS_KBUILD], bundle.manifests, given, "with --requires")
     files = {
         f"{package}/__init__.py": _module(product),
         f"{dist_info}/METADATA": _headers(
@@ -77,25 +76,24 @@ def make_distribution(
             ("Requires-Python", ">=3.11"),
             *(("Requires-Dist", str(each)) for each in requirements),
         ),
-        f"{dist_info}/WHEEL": _headers(
-            ("Wheel-Version", "1.0"),
-            ("Generator", "kbuild"),
-            ("Root-Is-Purelib", "false"),
-            ("Tag", tag),
-        ),
+        f"{dist_info}/WHEEL": wheel_file(tag),
     }
     return f"{package}-{version}-{tag}.whl", Wheel(package, version, in_memory(files))
 
 
+def wheel_file(tag: str) -> bytes:
+    return _headers(
+        ("Wheel-Version", "1.0"),
+        ("Generator", "kbuild"),
+        ("Root-Is-Purelib", "false"),
+        ("Tag", tag),
+    )
+
+
 def _package_name(name: str) -> str:
-    package = re.sub(r"[-_.]+", "_", name).lower()
-    spelt_well = re.fullmatch(r"[A-Za-z]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?", name)
-    if not spelt_well or package in {"kbuild", *keyword.kwlist, *sys.stdlib_module_names}:
-        raise InvalidUsage(
-            f"{name!r} cannot name a Python package of kernels; give --name one of letters, "
-            "digits and - _ . that starts with a letter, and that neither Python nor kbuild uses"
-        )
-    return package
+    if package := package_name(name):
+        return package
+    raise InvalidUsage(f"{name!r} cannot name a Python package of kernels; give --name {NAME_RULE}")
 
 
 def _pep_440(version: str) -> str:
@@ -107,20 +105,21 @@ def _pep_440(version: str) -> str:
         ) from error
 
 
-def _requirements(manifests: Sequence[Manifest], requires: Sequence[str]) -> list[Requirement]:
+def with_cuda_wheels(
+    ours: Sequence[str], manifests: Sequence[Manifest], given: Sequence[Requirement], where: str
+) -> list[Requirement]:
     """What the author says of a project takes the place of what its SONAME would."""
-    given = [_requirement(text) for text in requires]
     named = {canonicalize_name(each.name) for each in given}
     found = set()
     for soname, wheel in needed_wheels(manifests):
         if wheel is None and not given:
             raise InvalidUsage(
                 f"a unit links {soname}, and kbuild knows no wheel of that version; "
-                "name the one that holds it with --requires"
+                f"name the one that holds it {where}"
             )
         if wheel and wheel.project not in named:
             found.add(wheel.requirement)
-    return [*map(Requirement, (_NEEDS_KBUILD, *sorted(found))), *given]
+    return [*map(Requirement, (*ours, *sorted(found))), *given]
 
 
 def _requirement(text: str) -> Requirement:

@@ -1,8 +1,27 @@
-"""The exports of linked units, by name."""
+"""The exports of linked units, by name: as addresses, checked calls and torch operators."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Protocol
 
-from kbuild.errors import InvalidUsage, MissingExport
+from kbuild.errors import InvalidUsage, MissingExport, UnsupportedTarget
+
+if TYPE_CHECKING:
+    from kbuild.calls.binding import Calls
+    from kbuild.calls.operators import Operator
+
+
+class Described(Protocol):
+    """What a manifest says of a unit's exports."""
+
+    @property
+    def unit(self) -> str: ...
+    @property
+    def backend(self) -> str: ...
+    @property
+    def exports(self) -> Sequence[str]: ...
+    @property
+    def calls(self) -> Mapping[str, str]: ...
 
 
 class Exports:
@@ -11,11 +30,18 @@ class Exports:
     _symbol: Callable[[int, str], int]
     _take_error: Callable[[int], str | None]
 
-    def _describe(self, name: str, version: str, exports: Mapping[str, Sequence[str]]) -> None:
+    def _describe(
+        self,
+        name: str,
+        version: str,
+        manifests: Sequence[Described],
+        unserved: dict[int, list[str]],
+    ) -> None:
         self.name = name
         self.version = version
-        self.units = tuple(exports)
-        self._exports = exports
+        self.units = tuple(each.unit for each in manifests)
+        self._exports = {each.unit: each.exports for each in manifests}
+        self._manifests, self._unserved = manifests, unserved
 
     @property
     def exports(self) -> tuple[str, ...]:
@@ -36,6 +62,28 @@ class Exports:
         """This thread's last error in a unit that was called by address, once."""
         return self._take_error(self.units.index(self._known(unit)))
 
+    @cached_property
+    def calls(self) -> "Calls":
+        """Each declared export, as a function that checks its arguments."""
+        from kbuild.calls.binding import Calls, Library
+
+        libraries = (
+            Library(each.unit, each.backend, each.calls, partial(self._symbol, place))
+            for place, each in enumerate(self._manifests)
+        )
+        return Calls(self.name, libraries, partial(_require_served, self._unserved))
+
+    def torch_ops(self) -> Any:
+        """Register `torch.ops.<bundle>.<name>` for each operation, once; give that namespace."""
+        from kbuild.calls.operators import register
+
+        return register(self.name, self._operators(), owner=self)
+
+    def _operators(self) -> "list[Operator]":
+        from kbuild.calls.operators import declared_operators
+
+        return declared_operators(self.calls)
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name} {self.version}: {', '.join(self.units)}>"
 
@@ -43,3 +91,8 @@ class Exports:
         if unit not in self.units:
             raise InvalidUsage(f"no unit {unit} is loaded; there are {', '.join(self.units)}")
         return unit
+
+
+def _require_served(unserved: dict[int, list[str]], gpu: int) -> None:
+    if gpu in unserved:
+        raise UnsupportedTarget(*unserved[gpu])

@@ -2,21 +2,16 @@
 
 import threading
 import weakref
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
 from kbuild._native import LinkedBundle
-from kbuild.errors import AlreadyMaterialized, UnsupportedTarget
+from kbuild.errors import AlreadyMaterialized
 from kbuild.resolver.targets import check_host
 from kbuild.resolver.verified import VerifiedBundle
 from kbuild.runtime import cuda_libraries
 from kbuild.runtime.exports import Exports
 from kbuild.targets.gate import unserved_gpus
 from kbuild.targets.host import probe_host
-
-if TYPE_CHECKING:
-    from kbuild.calls.binding import Calls
-    from kbuild.calls.operators import Operator
 
 _linking = threading.Lock()
 _linked: weakref.WeakSet[VerifiedBundle] = weakref.WeakSet()
@@ -40,36 +35,8 @@ class LinkedUnits(Exports, LinkedBundle):
                 cuda_libraries.provide(unit.manifest.needed)
             super().__init__(verified, unserved)
             _linked.add(verified)
-        exports = {unit.name: unit.manifest.exports for unit in verified}
-        self._describe(verified.name, verified.version, exports)
-        self._manifests, self._unserved = [unit.manifest for unit in verified], unserved
-
-    @cached_property
-    def calls(self) -> "Calls":
-        """Each declared export, as a function that checks its arguments."""
-        from kbuild.calls.binding import Calls, Library
-
-        libraries = (
-            Library(each.unit, each.backend, each.calls, partial(self._symbol, place))
-            for place, each in enumerate(self._manifests)
-        )
-        return Calls(self.name, libraries, partial(_require_served, self._unserved))
-
-    def torch_ops(self) -> Any:
-        """Register `torch.ops.<bundle>.<name>` for each operation, once; give that namespace."""
-        from kbuild.calls.operators import register
-
-        return register(self.name, self._operators(), owner=self)
-
-    def _operators(self) -> "list[Operator]":
-        from kbuild.calls.operators import declared_operators
-
-        return declared_operators(self.calls)
+        manifests = [unit.manifest for unit in verified]
+        self._describe(verified.name, verified.version, manifests, unserved)
 
     def _check_boundaries(self, verified: VerifiedBundle) -> None:
         """For a subclass that calls exports with C types of its own."""
-
-
-def _require_served(unserved: dict[int, list[str]], gpu: int) -> None:
-    if gpu in unserved:
-        raise UnsupportedTarget(*unserved[gpu])

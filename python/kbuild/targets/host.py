@@ -28,9 +28,10 @@ class _LinkMap(ctypes.Structure):
     _fields_ = (("address", ctypes.c_void_p), ("path", ctypes.c_char_p))
 
 
-def probe_host() -> Host:
-    gpus, driver = probe_gpus()
-    return Host(os.uname().machine, gpus, driver, floors(_glibc_versions() + _libstdcxx_versions()))
+def probe_host(*, gpus: bool = True) -> Host:
+    found, driver = probe_gpus() if gpus else ((), None)
+    provided = floors(_glibc_versions() + _libstdcxx_versions())
+    return Host(os.uname().machine, found, driver, provided)
 
 
 def probe_gpus() -> tuple[tuple[Gpu, ...], Driver | None]:

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
+from kbuild.binary.library import Library
 from kbuild.bundle.manifest import Manifest
 from kbuild.bundle.wheels.cuda_wheels import is_of_the_driver, wheels_of
 from kbuild.targets.floors import floors, floors_above
@@ -74,12 +75,12 @@ def broken_promises(
     return list(broken.values())
 
 
-def platform_tag(manifests: Sequence[Manifest]) -> str:
-    """The oldest manylinux tag that the units allow, or with none, a plain `linux_` tag."""
-    machine = manifests[0].machine
-    needed = {library for manifest in manifests for library in manifest.needed}
-    versions = {version for manifest in manifests for version in manifest.symbol_versions}
-    if all(_SYSTEM_LIBRARY.fullmatch(name) or _is_nvidias(name) for name in needed):
+def platform_tag(binaries: Sequence[Manifest | Library], also: Iterable[str] = ()) -> str:
+    """The oldest manylinux tag that allows these and the versions in `also`, or else `linux_`."""
+    machine = binaries[0].machine
+    needed = {library for binary in binaries for library in binary.needed}
+    versions = {*also, *(version for binary in binaries for version in binary.symbol_versions)}
+    if all(_SYSTEM_LIBRARY.fullmatch(name) or is_nvidias(name) for name in needed):
         for policy, ceilings in policies(machine).items():
             fits = all(_is_allowed(version, ceilings) for version in versions)
             if fits and _numbers(policy.replace("_", ".")) >= _OLDEST_GLIBC:
@@ -87,7 +88,7 @@ def platform_tag(manifests: Sequence[Manifest]) -> str:
     return f"linux_{machine}"
 
 
-def _is_nvidias(soname: str) -> bool:
+def is_nvidias(soname: str) -> bool:
     """These come with the driver or in wheels of their own: auditwheel's `--exclude`."""
     in_a_wheel = wheels_of(soname) or _OTHER_CUDA_LIBRARY.fullmatch(soname)
     return bool(in_a_wheel) or is_of_the_driver(soname)
