@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tomllib
 import zipfile
 
 import pytest
@@ -82,6 +83,12 @@ def test_the_compiler_is_asked_for_only_when_units_are_built(settings, compiler)
     code = "import kbuild_backend as backend; print(backend.get_requires_for_build_wheel())"
     requirements = output_of(sys.executable, "-c", code, cwd=ROOT, PYTHONPATH="python", **settings)
     assert ("nvidia" in requirements) == compiler
+
+
+def test_the_tool_folder_requires_what_the_top_does():
+    files = (ROOT / "pyproject.toml", ROOT / "tool/pyproject.toml")
+    top, tool = (tomllib.loads(file.read_text())["build-system"]["requires"] for file in files)
+    assert tool == top
 
 
 def test_the_tool_folder_builds_no_units_whatever_a_projects_variables_say():
