@@ -192,10 +192,13 @@ def test_a_count_that_the_recipe_does_not_give_is_called_an_estimate(project, cl
 
 
 def test_the_compile_commands_compile_the_authors_files(project, cli, tmp_path):
-    project.write({"answer.c": "#include <value.h>\n_Static_assert(VALUE + OWN + ALL == 45);"})
+    source = "#include <value.h>\n_Static_assert(VALUE + OWN + ALL == 45);\nvoid* seen = declared;"
+    project.write({"answer.c": source})
     project.replace('"answer.c"', '{ path = "answer.c", defines.OWN = "1 + 1" }')
     database = tmp_path / "new folder/compile_commands.json"
-    recipe = project.extend('flags = ["-DALL=1", "--use_fast_math"]').recipe
+    recipe = project.extend(
+        'flags = ["-DALL=1", "--use_fast_math"]\ncalls.declared = "n: i32"'
+    ).recipe
     assert cli("plan", "--recipe", recipe, "--compile-commands", database).status == 0
     (entry,) = json.loads(database.read_text())
     assert entry["file"] == str(project.folder / "answer.c")

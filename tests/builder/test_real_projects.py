@@ -56,8 +56,15 @@ def test_ptx_and_cubins_are_modules_for_the_unit_to_load(project, toolkit_root):
     kbuild.verify(project.out, trust=project.key.public, gpus=["A100"])
     with pytest.raises(kbuild.UnsupportedTarget):
         kbuild.verify(project.out, trust=project.key.public, gpus=["H100"])
+    assert project.write({"my fill.ptx": "\ufeff" + PTX}).build(arch="8.0 9.0+PTX").compiled == ()
     with pytest.raises(kbuild.errors.BuildFailed, match=r"my_fill\.ptx"):
         project.write({"my fill.ptx": PTX.replace("ret", "oops")}).build()
+
+
+def test_a_cubin_that_is_none_is_refused(project):
+    project.write({"k.cubin": "version 1\noid sha256:0\n"})
+    with pytest.raises(kbuild.errors.InvalidRecipe, match=r"k\.cubin is no cubin"):
+        project.replace('"answer.c"', '"answer.c", "k.cubin"').build()
 
 
 def test_a_source_has_flags_and_macros_of_its_own(project):

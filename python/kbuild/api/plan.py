@@ -53,10 +53,8 @@ def plan(
 def _write_compile_commands(path: Path, recipe: Recipe, plan: Plan, settings: Settings) -> None:
     from kbuild.builder.cache import Cache
     from kbuild.builder.compile.database import compile_commands
-    from kbuild.builder.sources.pins import expected_tree
 
-    tree, toolkit = expected_tree(recipe, Cache()), planned_toolkit(settings.compiler)
-    commands = list(compile_commands(recipe, plan, tree, toolkit))
+    commands = list(compile_commands(recipe, plan, Cache(), planned_toolkit(settings.compiler)))
     with replacing_file(path) as file:
         file.write(json.dumps(commands, indent=2).encode())
 

@@ -9,7 +9,7 @@ import msgspec
 from kbuild.binary import limits
 from kbuild.binary.limits import Malformed
 from kbuild.binary.sass import sass_stub
-from kbuild.binary.sections import Strings, read_elf, span
+from kbuild.binary.sections import MACHINE_CUDA, Strings, read_elf, span
 from kbuild.targets.arch import Arch
 from kbuild.targets.gpu_code import Stub
 
@@ -38,6 +38,10 @@ class Resources(msgspec.Struct, frozen=True):
     registers: int | None = None
     stack: int | None = None
     shared: int | None = None
+
+
+def is_cubin(data: bytes) -> bool:
+    return data.startswith(b"\x7fELF") and int.from_bytes(data[18:20], "little") == MACHINE_CUDA
 
 
 class Cubin:

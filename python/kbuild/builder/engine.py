@@ -7,7 +7,8 @@ from pathlib import Path
 from kbuild.binary.library import read_library
 from kbuild.builder.compile.compiling import Compiled, Compiler
 from kbuild.builder.compile.flags import warnings_about
-from kbuild.builder.compile.jobs import LINK, JobMaker
+from kbuild.builder.compile.job_maker import JobMaker
+from kbuild.builder.compile.jobs import LINK
 from kbuild.builder.compile.plan import Plan, PlannedUnit
 from kbuild.builder.compile.prototypes import explained, missing_export
 from kbuild.builder.packaging import accompanying_files, calls_header, headers, licences, materials
