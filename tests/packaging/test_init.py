@@ -13,8 +13,10 @@ import pytest
 from packaging.metadata import Metadata
 
 import kbuild
+from kbuild.recipe.reader import load_recipe
 from tests.support.bundles import read_members
 from tests.support.fatbins import link_library
+from tests.support.manual import blocks
 from tests.support.programs import require_program, run
 from tests.support.python_projects import PythonProject
 
@@ -118,12 +120,21 @@ for ours in (softsign, torch.compile(softsign, fullgraph=True, backend="aot_eage
 """)
 
 
+def test_the_manuals_steps_fit_it(made):
+    declaration, settings = blocks("docs/projects.md", "toml")
+    assert settings.splitlines()[-1] in (made.folder / "pyproject.toml").read_text()
+    assert "fill" in load_recipe(made.extend(declaration).recipe).units["softsign"].calls
+    assert blocks("docs/projects.md", "python")[0] in (made.folder / "README.md").read_text()
+
+
 def test_its_workflow_passes_actionlint(made):
     require_program("actionlint")
     run("actionlint", made.folder / ".github/workflows/wheel.yml")
 
 
-@pytest.mark.parametrize("name", ["a b", "../up", "a/b", ".", "9lives", "os", "torch", "é", "a\n"])
+@pytest.mark.parametrize(
+    "name", ["a b", "../up", "a/b", ".", "9lives", "os", "torch", "é", "a\n", "a" * 99]
+)
 def test_a_bad_name_makes_nothing(cli, tmp_path, name):
     assert cli("init", name, "--kbuild", PIN, "--json").kinds == ["InvalidUsage"]
     assert not any(tmp_path.iterdir())

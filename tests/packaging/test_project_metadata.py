@@ -85,6 +85,9 @@ def test_names_and_versions(project, lines, stem, package):
         ('license = "Anything goes"', "Anything goes"),
         ('license = { file = "../outside.txt" }', "outside the project"),
         ('license-files = ["ABSENT*"]', "ABSENT"),
+        ('license-files = [""]', "pattern"),
+        ('readme = { text = "x", content-type = "text/html" }', "text/html"),
+        ('requires-python = "<3.11"', "3.11 or later"),
         ('scripts = { demo = "demo_kernels" }', "package.module:function"),
         ('scripts = { "../demo" = "a:b" }', "cannot name an entry point"),
         ('entry-points.console_scripts = { a = "a:b" }', "[project.scripts]"),
@@ -110,10 +113,17 @@ def test_a_name_that_cannot_be_imported(project, refusal, name):
     [
         ("src/demo/__init__.py", "move it to src/demo_kernels/"),
         ("src/demo_kernels/_kernels.py", "makes _kernels.py itself"),
+        ("src/demo_kernels/\udcff.py", "rename it"),
     ],
 )
 def test_no_python_file_is_silently_lost(project, refusal, file, says):
     assert says in refusal(project.write({file: ""}).wheel)
+
+
+def test_a_second_package_is_named_as_left_out(project):
+    project.write({"src/demo_kernels/__init__.py": "", "src/other/__init__.py": ""})
+    (warning,) = read_project(project.folder).warnings
+    assert "src/other/__init__.py is left out" in warning
 
 
 @pytest.mark.parametrize(

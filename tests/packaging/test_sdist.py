@@ -15,7 +15,10 @@ def test_what_stays_at_home(project, key, capsys):
         *("my env/pyvenv.cfg", "my env/lib/a.py", "conda/conda-meta/history", "conda/bin/a"),
         *("out/attestation.json", "out/include/a.h"),
     ]
-    ignores = {".gitignore": "\ufeff*.log\r\n", "docs/.gitignore": "/draft.md\n!kept.log\n"}
+    ignores = {
+        ".gitignore": "\ufeff*.log\r\n!\r\n[z-a]\r\n",
+        "docs/.gitignore": "/draft.md\n!kept.log\n",
+    }
     project.write(dict.fromkeys([*kept, *left], "") | ignores)
     project.write({"notes.txt": key.private.read_bytes(), "../elsewhere/big.bin": ""})
     (project.folder / "data").symlink_to("../elsewhere")

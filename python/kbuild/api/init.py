@@ -18,6 +18,7 @@ from kbuild.packaging.templates import new_project
 
 # What the new project imports, and so must not hide.
 _IN_USE = {"cuda", "msgspec", "numpy", "nvidia", "pytest", "torch"}
+_LONGEST_NAME = 64  # the recipe's names are made from it
 
 
 class NewProject(NamedTuple):
@@ -32,6 +33,8 @@ def init(name: str, kbuild: str | None = None) -> NewProject:
     """Make the folder `name`, whole or not at all. One that exists must be empty."""
     if not (package := package_name(name)) or package in _IN_USE:
         raise InvalidUsage(f"{name!r} cannot name a project; give {NAME_RULE}")
+    if len(name) > _LONGEST_NAME:
+        raise InvalidUsage(f"a project's name may have at most {_LONGEST_NAME} characters")
     folder = Path(name)
     is_empty = folder.is_dir() and not folder.is_symlink() and not any(folder.iterdir())
     if os.path.lexists(folder) and not is_empty:

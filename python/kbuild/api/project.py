@@ -48,6 +48,8 @@ def project_wheel(
 ) -> ProjectWheel:
     """`options` are those of `kbuild.build`."""
     own_files(project)  # whatever can be refused is refused before the first compile
+    for warning in project.warnings:
+        progress.notice(f"warning: {warning}")
     signer, notice = choose_signer(key)
     if given := given_bundle():
         bundle, notices = _given(given, project, signer)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+from packaging.licenses import canonicalize_license_expression
+from packaging.metadata import Metadata
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -22,6 +23,7 @@ from kbuild.recipe.model import Fault, Recipe
 from kbuild.recipe.pyproject import PYPROJECT, RECIPE, read_pyproject
 from kbuild.recipe.reader import load_recipe
 
+_SERVED_MINORS = range(OLDEST_PYTHON[1], 50)
 _BYTE_ORDER_MARK = "\ufeff"
 _USUAL_LICENCES = ("LICEN[CS]E*", "COPYING*", "NOTICE*")
 _ENTRY_NAME = re.compile(r"[^\s=\[#;/]([^=/]*[^\s=/])?")
@@ -54,6 +56,13 @@ class KernelProject:
             return [Path(os.path.relpath(licence.file, self.folder))]
         return self.metadata.license_files or []
 
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"{stray.relative_to(self.folder)} is left out: the wheel holds {self.package} alone"
+            for stray in _strays(self.folder, self.package)
+        ]
+
     def core_metadata(self, requirements: Sequence[Requirement] | None) -> bytes:
         """An sdist gives None: what else a wheel requires is read from its binaries."""
         if requirements is None:
@@ -77,11 +86,14 @@ def read_project(folder: Path) -> KernelProject:
             for place, reason in _faults(written, document["project"], folder, recipe):
                 raise _refusal(place, reason)
             metadata = _completed(written, folder, recipe)
-    except (ConfigurationError, ConfigurationWarning, InvalidLicenseExpression) as error:
-        raise _refusal(getattr(error, "key", None) or "project", str(error)) from error
+            Metadata.from_email(bytes(metadata.as_rfc822()))  # as an index will read it
     except UnicodeDecodeError as error:
         reason = f"its readme or licence is not UTF-8 ({error}); save it as UTF-8"
         raise _refusal("project", reason) from error
+    except (ConfigurationError, ConfigurationWarning, ValueError) as error:
+        raise _refusal(getattr(error, "key", None) or "project", str(error)) from error
+    except ExceptionGroup as errors:
+        raise _refusal("project", str(errors.exceptions[0])) from errors
     package = _package(metadata)
     return KernelProject(folder, recipe, metadata, package, _python_folder(folder, package))
 
@@ -98,6 +110,8 @@ def _faults(
             Version(recipe.bundle.version)
         except InvalidVersion:
             yield "project.dynamic", f"pip accepts no version {recipe.bundle.version}, the bundle's"
+    if metadata.requires_python and not _allows(metadata.requires_python, _SERVED_MINORS):
+        yield "project.requires-python", f"the wheel needs Python 3.{OLDEST_PYTHON[1]} or later"
     for key in ("readme", "license"):
         file = getattr(getattr(metadata, key), "file", None)
         if file and not Path(os.path.normpath(file)).is_relative_to(folder):
@@ -145,9 +159,12 @@ def _completed(metadata: StandardMetadata, folder: Path, recipe: Recipe) -> Stan
 
 
 def _with_oldest_python(allowed: SpecifierSet) -> SpecifierSet:
-    major, oldest = OLDEST_PYTHON
-    older = (f"{major}.{minor}.{patch}" for minor in range(oldest) for patch in (0, 99))
-    return allowed & f">={major}.{oldest}" if any(map(allowed.contains, older)) else allowed
+    oldest = _SERVED_MINORS.start
+    return allowed & f">=3.{oldest}" if _allows(allowed, range(oldest)) else allowed
+
+
+def _allows(pythons: SpecifierSet, minors: range) -> bool:
+    return any(f"3.{minor}.{patch}" in pythons for minor in minors for patch in range(30))
 
 
 def _package(metadata: StandardMetadata) -> str:
@@ -168,13 +185,18 @@ def _python_folder(folder: Path, package: str) -> Path | None:
         return folder / "src" / package
     if (folder / package / "__init__.py").is_file():
         return folder / package
-    for stray in sorted([*folder.glob("src/*/__init__.py"), *folder.glob(f"src/{package}.py")]):
+    for stray in _strays(folder, package):
         raise _refusal(
             "project.name",
             f"the package is {package}, so {stray.relative_to(folder)} would be left out; "
             f"move it to src/{package}/, or name its package in project.import-names",
         )
     return None
+
+
+def _strays(folder: Path, package: str) -> list[Path]:
+    found = [*folder.glob("src/*/__init__.py"), *folder.glob(f"src/{package}.py")]
+    return sorted(file for file in found if file.parent != folder / "src" / package)
 
 
 def _entry_groups(metadata: StandardMetadata) -> dict[str, dict[str, str]]:

@@ -1,7 +1,9 @@
 """Which of a project's files go into its sdist, and which into its package."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -120,8 +122,7 @@ def _walk(top: Path, wanted: set[Path]) -> Iterator[Path]:
 
     def visit(folder: Path, rules: dict[Path, GitIgnoreSpec], excluded: bool) -> Iterator[Path]:
         if (file := folder / ".gitignore").is_file():
-            lines = file.read_text("utf-8-sig", "surrogateescape").splitlines()
-            rules = {folder: GitIgnoreSpec.from_lines(lines), **rules}
+            rules = {folder: _read_gitignore(file), **rules}
         for entry in _entries(folder):
             real = real_path(entry)
             out = excluded or not real.is_relative_to(top) or _is_excluded(entry, top, rules)
@@ -129,6 +130,14 @@ def _walk(top: Path, wanted: set[Path]) -> Iterator[Path]:
                 yield from [entry] if entry.is_file() else visit(entry, rules, out)
 
     return visit(top, {}, False)
+
+
+def _read_gitignore(file: Path) -> GitIgnoreSpec:
+    rules = GitIgnoreSpec([])
+    for line in file.read_text("utf-8-sig", "surrogateescape").splitlines():
+        with suppress(ValueError, re.error):  # git, too, passes over a line that is no pattern
+            rules += GitIgnoreSpec.from_lines([line])
+    return rules
 
 
 def _is_excluded(entry: Path, top: Path, nearest_first: dict[Path, GitIgnoreSpec]) -> bool:

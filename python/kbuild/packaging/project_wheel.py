@@ -40,6 +40,8 @@ def own_files(project: KernelProject) -> dict[str, Path]:
     for name, file in files.items():
         if name.partition("/")[0] in _GENERATED:
             raise InvalidUsage(f"the build makes {name.partition('/')[0]} itself; rename {file}")
+        if "\\" in name or not name.isprintable():
+            raise InvalidUsage(f"a wheel cannot hold a file with the name {name!r}; rename it")
     return files
 
 
