@@ -5,11 +5,6 @@ project(kbuild LANGUAGES CXX)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-# DLPack's header comes with apache-tvm-ffi, which is found without the cost of importing it.
-execute_process(
-  COMMAND ${Python_EXECUTABLE} -c
-    "import importlib.util as u; print(*u.find_spec('tvm_ffi').submodule_search_locations, end='')"
-  OUTPUT_VARIABLE tvm_ffi COMMAND_ERROR_IS_FATAL ANY)
 add_subdirectory(csrc/calls)
 add_subdirectory(csrc/loader)
 add_subdirectory(csrc/llm/operations)

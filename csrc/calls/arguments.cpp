@@ -7,6 +7,7 @@ namespace kbuild {
 
 Arguments::Arguments(const Table& table) : table_(table) {
   std::fill_n(slots_, table.slot_count, 0);  // as they stay for a tensor that is left out
+  std::fill_n(sources_, table.slot_count, 0);
 }
 
 Arguments::~Arguments() { std::destroy_n(views_, view_count_); }
@@ -30,6 +31,7 @@ void Arguments::read(PyObject* const* objects, PyObject* missing) {
   for (const Step& step : table_.steps) take(step);
   for (int index = 0; index < view_count_; ++index) expect_shape(views_[index]);
   if (table_.stream_slot != kNoSlot) slots_[table_.stream_slot] = stream_.value_or(0);
+  if (table_.device_slot != kNoSlot) slots_[table_.device_slot] = gpu_.value_or(0);
 }
 
 void Arguments::read_tensor(const TensorRule& rule, PyObject* object) {
@@ -38,12 +40,12 @@ void Arguments::read_tensor(const TensorRule& rule, PyObject* object) {
                           ? producer.for_gpu(rule.name.c_str(), object, stream_.value_or(0))
                           : producer.for_cpu(rule.name.c_str(), object);
   expect_device(rule, exported.tensor.device);
-  if (table_.stream_slot != kNoSlot && !stream_) stream_ = producer.current_stream(*gpu_);
+  if (table_.stream_slot != kNoSlot && gpu_ && !stream_) stream_ = producer.current_stream(*gpu_);
   read_type(rule, exported.tensor.dtype);
   if (rule.written && !exported.writable) {
     wrong_value(rule.name, "a writable tensor", "a read-only one");
   }
-  if (rule.written && producer.is_watched_by_autograd(object)) {
+  if (rule.written && table_.heeds_autograd && producer.is_watched_by_autograd(object)) {
     wrong_value(rule.name, "a tensor that may be written without autograd's knowledge",
                 "one that requires grad; detach it, or call under torch.no_grad()");
   }
@@ -93,6 +95,7 @@ void Arguments::read_sizes(const View& view) {
   int index = 0;
   for (const AxisRule& axis : view.rule().axes) {
     slots_[axis.stride_slot] = view.stride(index);
+    sources_[axis.stride_slot] = view_count_;
     const std::int64_t extent = view.extent(index++);
     if (axis.size_slot == kNoSlot) continue;
     if (!sources_[axis.size_slot]) {
@@ -110,23 +113,32 @@ void Arguments::expect_own_memory(const View& view) const {
     const auto [written, sharer] =
         view.rule().written ? std::pair(&view, other) : std::pair(other, &view);
     wrong_value(written->rule().name, "memory of its own",
-                "memory that overlaps " + sharer->rule().name);
+                "memory shared with " + sharer->rule().name);
   }
 }
 
 void Arguments::take(const Step& step) {
   const Formula& formula = step.formula;
   const Value value = formula.evaluate(slots_);
+  const int source = source_of(formula);
+  const auto blamed = [&] { return source ? views_[source - 1].rule().name : step.name; };
   if (step.slot == kNoSlot) {
-    if (!value) wrong_value("", formula.text, formula.spell_variables(slots_));
-  } else if (step.type->holds(value)) {
-    slots_[step.slot] = value;
-  } else {
-    const int source = sources_[step.slot];
-    const std::string origin =
-        source ? "the shape of " + views_[source - 1].rule().name : formula.text;
-    wrong_value(step.name, step.type->spell_range(), spell(value) + " from " + origin);
+    if (!value) wrong_value(blamed(), formula.text, formula.spell_variables(slots_));
+    return;
   }
+  if (!step.type->holds(value)) {
+    const std::string origin = formula.text == step.name ? "" : " from " + formula.text;
+    wrong_value(blamed(), step.name + " to be " + step.type->spell_range(), spell(value) + origin);
+  }
+  slots_[step.slot] = value;
+  sources_[step.slot] = source;
+}
+
+int Arguments::source_of(const Formula& formula) const {
+  for (const Formula::Variable& variable : formula.variables) {
+    if (sources_[variable.slot]) return sources_[variable.slot];
+  }
+  return 0;
 }
 
 void Arguments::expect_shape(const View& view) const {

@@ -28,6 +28,7 @@ class Arguments {
   void read_sizes(const View& view);
   void expect_own_memory(const View& view) const;
   void take(const Step& step);
+  int source_of(const Formula& formula) const;
   void expect_shape(const View& view) const;
   [[noreturn]] void refuse_extent(const View& view, const AxisRule& axis, Value expected) const;
 
@@ -35,8 +36,8 @@ class Arguments {
   std::optional<int> gpu_;
   std::optional<Stream> stream_;
   Value slots_[kMaxSlots];
-  // For a size or a type variable: 1 + the index of the view that gave it, or 0.
-  std::uint8_t sources_[kMaxNamedSlots] = {};
+  // For each slot: 1 + the index of the view that its value comes from, or 0.
+  std::uint8_t sources_[kMaxSlots];
   int view_count_ = 0;
   union {  // so that only those in use are constructed
     View views_[kMaxParameters];

@@ -1,7 +1,5 @@
 #include "cuda_runtime.h"
 
-#include "python.h"
-
 namespace kbuild {
 namespace {
 
@@ -10,7 +8,7 @@ constexpr int kInsufficientDriver = 35, kNoDevice = 100;
 
 }  // namespace
 
-CudaRuntime::CudaRuntime(const FindSymbol& find) {
+CudaRuntime::CudaRuntime(const FindSymbol& find, const char* caller) : caller_(caller) {
   const auto look_up = [&](auto*& function, const char* name) {
     function = reinterpret_cast<decltype(+function)>(find(name));
   };
@@ -25,13 +23,13 @@ CudaRuntime::CudaRuntime(const FindSymbol& find) {
 
 template <typename... Arguments>
 void CudaRuntime::call(int (*function)(Arguments...), Arguments... arguments) const {
-  if (!function) throw Failure{"its unit does not link libcudart"};
+  if (!function) throw Failure{caller_, "its unit does not link libcudart"};
   const int status = function(arguments...);
   if (status == 0) return;
   take_error_();  // or the framework that shares this runtime would report it as its own
   const std::string reason = error_text_(status);
-  if (status != kInsufficientDriver && status != kNoDevice) throw Failure{reason};
-  throw Failure{"this machine has no usable GPU and driver (" + reason + ")"};
+  if (status != kInsufficientDriver && status != kNoDevice) throw Failure{caller_, reason};
+  throw NoGpu{{caller_, "this machine has no usable GPU and driver (" + reason + ")"}};
 }
 
 std::string CudaRuntime::name_of(int status) const {

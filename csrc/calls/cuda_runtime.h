@@ -1,6 +1,8 @@
 // The few CUDA runtime calls that are made around an export, through the copy that its unit uses.
 #pragma once
 
+#include "objects.h"
+
 #include <kbuild/borrowed_context.h>
 
 #include <functional>
@@ -12,10 +14,12 @@ namespace kbuild {
 // As dlsym on a unit.
 using FindSymbol = std::function<void*(const char* name)>;
 
+struct NoGpu : Failure {};
+
 class CudaRuntime {
  public:
   CudaRuntime() = default;
-  explicit CudaRuntime(const FindSymbol& find);
+  CudaRuntime(const FindSymbol& find, const char* caller);
 
   bool is_linked() const { return get_device_ != nullptr; }
   // Empty for a number that is no cudaError_t.
@@ -31,6 +35,7 @@ class CudaRuntime {
   template <typename... Arguments>
   void call(int (*function)(Arguments...), Arguments... arguments) const;
 
+  const char* caller_ = nullptr;
   int (*get_attribute_)(int*, int, int) = nullptr;
   int (*get_device_)(int*) = nullptr;
   int (*set_device_)(int) = nullptr;

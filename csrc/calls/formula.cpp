@@ -1,6 +1,6 @@
 #include "formula.h"
 
-#include "python.h"
+#include "objects.h"
 
 #include <algorithm>
 #include <iterator>

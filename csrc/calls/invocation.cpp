@@ -65,10 +65,11 @@ void take_gil_back(PyThreadState* thread) {
 
 Invocation::Invocation(const Table& table, const FindSymbol& find, const char* name,
                        const char* descriptor)
-    : address_(required_symbol(find, name)),
+    : name_(name),
+      address_(required_symbol(find, name)),
       hooks_(&loader_hooks(
           reinterpret_cast<const KbuildDescriptor* (*)()>(required_symbol(find, descriptor))())),
-      runtime_(table.on_gpu ? CudaRuntime(find) : CudaRuntime()),
+      runtime_(table.on_gpu ? CudaRuntime(find, name) : CudaRuntime()),
       returns_status_(table.returns_status) {
   int floats = 0, integers = 0, stacked = 0;
   for (const bool is_float : table.is_float) {
@@ -96,25 +97,32 @@ void Invocation::run(const Value* slots, std::optional<int> gpu) const {
 std::optional<Failure> Invocation::guarded(const Value* slots, std::optional<int> gpu) const {
   try {
     std::optional<OnDevice> on_device;
-    if (gpu && runtime_.is_linked()) on_device.emplace(runtime_, *gpu);
+    std::string no_gpu;  // which matters only if the export needs one
+    try {
+      if (gpu && runtime_.is_linked()) on_device.emplace(runtime_, *gpu);
+    } catch (const NoGpu& absence) {
+      no_gpu = "; " + absence.reason;
+    }
     const int status = call(slots);
     const char* error = hooks_->descriptor.take_error();
     if (returns_status_ ? status == 0 : !error) return std::nullopt;
-    if (error) return Failure{error, status};
-    const std::string name = runtime_.name_of(status);
-    return Failure{"it returned status " + spell(status) + (name.empty() ? "" : ", " + name),
-                   status};
+    return Failure{name_, (error ? error : spell_status(status)) + no_gpu, status};
   } catch (const Failure& failure) {
     return failure;
   } catch (const std::exception& exception) {
-    return Failure{exception.what()};
+    return Failure{name_, exception.what()};
   } catch (const char* text) {
-    return Failure{text};
+    return Failure{name_, text};
   } catch (const std::string& text) {
-    return Failure{text};
+    return Failure{name_, text};
   } catch (...) {
-    return Failure{"it threw a C++ exception that is no std::exception"};
+    return Failure{name_, "it threw a C++ exception that is no std::exception"};
   }
+}
+
+std::string Invocation::spell_status(int status) const {
+  const std::string name = runtime_.name_of(status);
+  return "it returned status " + spell(status) + (name.empty() ? "" : ", " + name);
 }
 
 int Invocation::call(const Value* slots) const {

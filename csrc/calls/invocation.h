@@ -17,8 +17,10 @@ class Invocation {
 
  private:
   std::optional<Failure> guarded(const Value* slots, std::optional<int> gpu) const;
+  std::string spell_status(int status) const;
   int call(const Value* slots) const;
 
+  const char* name_;
   void* address_;
   const LoaderHooks* hooks_;
   CudaRuntime runtime_;

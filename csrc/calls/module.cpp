@@ -12,10 +12,11 @@ namespace {
 class CheckedCall {
  public:
   CheckedCall(const char* name, const char* descriptor, const FindSymbol& find, PyObject* row,
-              PyObject* failure, PyObject* check_gpu, PyObject* missing)
+              PyObject* refusal, PyObject* failure, PyObject* check_gpu, PyObject* missing)
       : name_(name),
         table_(row),
-        invocation_(table_, find, name, descriptor),
+        invocation_(table_, find, name_.c_str(), descriptor),
+        refusal_(Object::share(refusal)),
         failure_(Object::share(failure)),
         check_gpu_(Object::share(check_gpu)),
         missing_(Object::share(missing)) {}
@@ -45,10 +46,9 @@ class CheckedCall {
   }
 
   [[noreturn]] void raise(const Refusal& refusal) const {
-    const std::string subject = refusal.argument.empty() ? name_ : name_ + ": " + refusal.argument;
-    PyErr_Format(refusal.kind, "%s: expected %s, got %s", subject.c_str(), refusal.expected.c_str(),
-                 refusal.actual.c_str());
-    throw PythonError{};
+    raise(PyObject_CallFunction(refusal_.get(), "Ossss", refusal.kind, name_.c_str(),
+                                refusal.argument.c_str(), refusal.expected.c_str(),
+                                refusal.actual.c_str()));
   }
 
   [[noreturn]] void raise(const Failure& failure) const {
@@ -57,16 +57,20 @@ class CheckedCall {
         Object::own(PyUnicode_DecodeUTF8(failure.reason.data(), failure.reason.size(), "replace"));
     const Object status =
         Object::own(failure.status ? PyLong_FromLong(failure.status) : Py_NewRef(Py_None));
-    const Object error = Object::own(
-        PyObject_CallFunction(failure_.get(), "sOO", name_.c_str(), reason.get(), status.get()));
-    PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(error.get())), error.get());
+    raise(PyObject_CallFunction(failure_.get(), "sOO", failure.export_name, reason.get(),
+                                status.get()));
+  }
+
+  [[noreturn]] static void raise(PyObject* made) {
+    const Object error = Object::own(made);
+    PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(made)), made);
     throw PythonError{};
   }
 
   const std::string name_;
   const Table table_;
   const Invocation invocation_;
-  const Object failure_, check_gpu_, missing_;
+  const Object refusal_, failure_, check_gpu_, missing_;
   std::uint64_t served_ = 0;  // a bit for each GPU that check_gpu has passed
 };
 
@@ -100,9 +104,9 @@ PyMethodDef call_definition = {"checked",
 
 PyObject* bind(PyObject*, PyObject* arguments) {
   const char *name, *descriptor;
-  PyObject *symbol, *row, *failure, *check_gpu, *missing;
-  if (!PyArg_ParseTuple(arguments, "ssOOOOO", &name, &descriptor, &symbol, &row, &failure,
-                        &check_gpu, &missing)) {
+  PyObject *symbol, *row, *refusal, *failure, *check_gpu, *missing;
+  if (!PyArg_ParseTuple(arguments, "ssOOOOOO", &name, &descriptor, &symbol, &row, &refusal,
+                        &failure, &check_gpu, &missing)) {
     return nullptr;
   }
   const auto find = [&](const char* wanted) {
@@ -111,8 +115,8 @@ PyObject* bind(PyObject*, PyObject* arguments) {
     return address;
   };
   return for_python([&] {
-    auto checked =
-        std::make_unique<CheckedCall>(name, descriptor, find, row, failure, check_gpu, missing);
+    auto checked = std::make_unique<CheckedCall>(name, descriptor, find, row, refusal, failure,
+                                                 check_gpu, missing);
     const auto release = [](PyObject* capsule) { delete call_in(capsule); };
     const Object capsule = Object::own(PyCapsule_New(checked.get(), nullptr, release));
     checked.release();

@@ -1,7 +1,7 @@
 // How the tensors of one Python type are exported, and which stream their framework is on.
 #pragma once
 
-#include "python.h"
+#include "objects.h"
 
 #include <dlpack/dlpack.h>
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formula.h"
-#include "python.h"
+#include "objects.h"
 
 namespace kbuild {
 

@@ -79,10 +79,12 @@ Step step_of(PyObject* row) {
 
 Table::Table(PyObject* row) {
   Fields is(row);
+  heeds_autograd = is.flag();
   on_gpu = is.flag();
   returns_status = is.flag();
   slot_count = is.number();
   stream_slot = is.number();
+  device_slot = is.number();
   is_float = is.list([](PyObject* flag) { return flag == Py_True; });
   scalars = is.list(scalar_of);
   tensors = is.list(tensor_of);

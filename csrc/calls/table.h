@@ -8,8 +8,7 @@
 namespace kbuild {
 
 constexpr int kMaxParameters = 64, kMaxSizes = 64, kMaxAxes = 8;
-constexpr int kMaxNamedSlots = kMaxParameters + kMaxSizes;
-constexpr int kMaxSlots = kMaxNamedSlots + kMaxParameters * kMaxAxes;
+constexpr int kMaxSlots = kMaxParameters + kMaxSizes + kMaxParameters * kMaxAxes;
 constexpr int kNoSlot = -1;
 
 struct ScalarRule {
@@ -47,8 +46,8 @@ struct Step {
 struct Table {
   explicit Table(PyObject* row);
 
-  bool on_gpu, returns_status;
-  int slot_count, stream_slot;
+  bool heeds_autograd, on_gpu, returns_status;
+  int slot_count, stream_slot, device_slot;
   std::vector<bool> is_float;  // for each of C's arguments
   std::vector<ScalarRule> scalars;
   std::vector<TensorRule> tensors;

@@ -11,7 +11,7 @@ Call::Call() {
 
 Call::Call(const LinkedBundle& bundle, py::handle stream) : Call() {
   bundle_ = &bundle;
-  if (!stream.is_none()) stream_ = stream_handle(stream);
+  if (!stream.is_none()) stream_ = stream_handle(stream.ptr());
 }
 
 Tensor Call::read(const char* name, py::handle object, Types types, const Shape& shape,
@@ -32,8 +32,8 @@ Tensor Call::buffer(const char* name, py::handle object, DataType type, std::int
 
 Tensor Call::take(const char* name, py::handle object, Types types, const Shape& shape,
                   const Layout& layout, bool written) {
-  Producer& producer = Producer::of(object);
-  Exported exported = producer.export_tensor(name, object, stream_.value_or(0));
+  Producer& producer = Producer::of(object.ptr());
+  Exported exported = producer.for_gpu(name, object.ptr(), stream_.value_or(0));
   const Tensor tensor(name, exported.tensor);
   expect_device(name, exported.tensor.device);
   device_ = exported.tensor.device.device_id;
@@ -49,7 +49,7 @@ Tensor Call::take(const char* name, py::handle object, Types types, const Shape&
 }
 
 void Call::expect_device(const char* name, DLDevice device) const {
-  if (device.device_type != kDLCUDA && device.device_type != kDLCUDAManaged) {
+  if (!is_cuda(device)) {
     refuse(name, "a tensor on a CUDA device", "one on " + spell_device(device));
   }
   if (!held_.empty() && device.device_id != device_) {

@@ -30,7 +30,7 @@ class Call {
 
  private:
   struct Held {
-    py::object owner;
+    Object owner;
     const char* name;
     std::pair<std::uintptr_t, std::uintptr_t> span;
     bool written;

@@ -1,10 +1,20 @@
 #include "errors.h"
 
+#include "objects.h"
+
 namespace kbuild {
 
-void raise_error(const char* kind, const py::tuple& facts) {
+namespace {
+
+void set_error(const char* kind, const py::tuple& facts) {
   const py::object error_class = py::module_::import("kbuild.errors").attr(kind);
   py::set_error(error_class, error_class(*facts));
+}
+
+}  // namespace
+
+void raise_error(const char* kind, const py::tuple& facts) {
+  set_error(kind, facts);
   throw py::error_already_set();
 }
 
@@ -14,9 +24,17 @@ void refuse(std::string_view argument, std::string_view expected, std::string_vi
 
 py::str decoded(const char* text) { return py::bytes(text).attr("decode")("utf-8", "replace"); }
 
-std::string type_name(py::handle object) {
-  return object.is_none() ? "None"
-                          : std::string("an object of type ") + Py_TYPE(object.ptr())->tp_name;
+std::string type_name(py::handle object) { return describe_type(object.ptr()); }
+
+void translate_exception(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const PythonError&) {
+  } catch (const Refusal& wrong) {
+    set_error("BoundaryMismatch", py::make_tuple(wrong.argument, wrong.expected, wrong.actual));
+  } catch (const Failure& failure) {
+    set_error("KernelError", py::make_tuple(failure.export_name, failure.reason));
+  }
 }
 
 std::int64_t whole_number(std::string_view argument, py::handle object) {

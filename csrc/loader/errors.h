@@ -5,6 +5,7 @@
 
 #include <climits>
 #include <cstdint>
+#include <exception>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,9 @@ namespace kbuild {
 namespace py = pybind11;
 
 [[noreturn]] void raise_error(const char* kind, const py::tuple& facts);
+
+// For what the code that is shared with declared calls throws.
+void translate_exception(std::exception_ptr thrown);
 
 // Raises BoundaryMismatch.
 [[noreturn]] void refuse(std::string_view argument, std::string_view expected,

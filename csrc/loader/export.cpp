@@ -8,7 +8,7 @@ void ExportSlot::bind(void* library, const KbuildDescriptor* descriptor) {
   address_ = dlsym(library, name_);
   if (!address_) raise_error("MissingExport", py::make_tuple(unit_, name_));
   hooks_ = &loader_hooks(descriptor);
-  runtime_ = CudaRuntime(library, name_);
+  runtime_ = CudaRuntime([&](const char* name) { return dlsym(library, name); }, name_);
 }
 
 void ExportSlot::require_bound() const {

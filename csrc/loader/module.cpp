@@ -10,6 +10,7 @@ using namespace pybind11::literals;
 PYBIND11_MODULE(_native, module) {
   module.doc() = "Links a verified bundle, and checks tensors on their way to its exports.";
 
+  py::register_local_exception_translator(translate_exception);
   py::class_<LinkedBundle> bundle(module, "LinkedBundle");
   bundle.def(py::init<py::handle, LinkedBundle::Unserved>(), "verified"_a,
              "unserved"_a = LinkedBundle::Unserved());

@@ -115,28 +115,4 @@ std::string Tensor::spell(const Axes& axes) const {
   return spell_shape({extents.data(), extents.data() + rank_});
 }
 
-std::string spell_type(DataType type) {
-  constexpr const char* kFamilies[] = {"int",    "uint",    "float", "handle",
-                                       "bfloat", "complex", "bool"};
-  if (type == kE4M3) return "float8_e4m3fn";
-  if (type == kE8M0) return "float8_e8m0fnu";
-  const std::string bits = std::to_string(type.bits);
-  const std::string lanes = type.lanes == 1 ? "" : "x" + std::to_string(type.lanes);
-  if (type.code < std::size(kFamilies)) return kFamilies[type.code] + bits + lanes;
-  return "DLPack type " + std::to_string(type.code) + " of " + bits + lanes + " bits";
-}
-
-std::string spell_device(DLDevice device) {
-  switch (device.device_type) {
-    case kDLCPU:
-    case kDLCUDAHost:
-      return "the CPU";
-    case kDLCUDA:
-    case kDLCUDAManaged:
-      return "cuda:" + std::to_string(device.device_id);
-    default:
-      return "a device of DLPack type " + std::to_string(device.device_type);
-  }
-}
-
 }  // namespace kbuild

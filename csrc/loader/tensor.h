@@ -1,17 +1,13 @@
 // A caller's tensor, and the checks that it must pass before a kernel sees its address.
 #pragma once
 
-#include <dlpack/dlpack.h>
+#include "producer.h"
 
 #include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
 #include <utility>
-
-constexpr bool operator==(DLDataType a, DLDataType b) {
-  return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
-}
 
 namespace kbuild {
 
@@ -95,8 +91,5 @@ class Tensor {
   int rank_ = 0;
   Axes shape_{}, strides_{};
 };
-
-std::string spell_type(DataType type);
-std::string spell_device(DLDevice device);
 
 }  // namespace kbuild

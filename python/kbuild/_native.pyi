@@ -129,16 +129,3 @@ class BuiltInBundle(LinkedBundle):
         version: Literal[1, 2] | None = None,
         stream: _Stream = None,
     ) -> _Out: ...
-    def repack_gptq(
-        self,
-        qweight: Tensor,
-        out: _Out,
-        *,
-        bits: int = 4,
-        perm: Tensor | None = None,
-        stream: _Stream = None,
-    ) -> _Out: ...
-    def repack_block_fp8(self, weight: Tensor, out: _Out, *, stream: _Stream = None) -> _Out: ...
-    def repack_block_fp8_scales(
-        self, scales: Tensor, out: _Out, *, stream: _Stream = None
-    ) -> _Out: ...

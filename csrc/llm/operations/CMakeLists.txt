@@ -5,7 +5,6 @@ target_sources(_native PRIVATE
   experts.cpp
   linear.cpp
   operations.cpp
-  repack.cpp
   typed_functions.cpp
   weight.cpp
 )

@@ -48,7 +48,6 @@ void define_operations(py::module_& module) {
   define_classic(bundle);
   define_experts(bundle);
   define_attention(bundle);
-  define_repacks(bundle);
 }
 
 }  // namespace kbuild

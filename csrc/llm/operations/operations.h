@@ -25,7 +25,6 @@ void define_attention(BundleClass& bundle);
 void define_classic(BundleClass& bundle);
 void define_experts(BundleClass& bundle);
 void define_linear(BundleClass& bundle);
-void define_repacks(BundleClass& bundle);
 void define_typed_functions(BundleClass& bundle);
 
 // A record type of kbuild.packing, imported when first met.

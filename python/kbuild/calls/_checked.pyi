@@ -8,6 +8,7 @@ def bind(
     descriptor: str,
     symbol: Callable[[str], int],
     table: tuple[Any, ...],
+    refusal: Callable[[type[Exception], str, str, str, str], Exception],
     failure: Callable[[str, str, int | None], Exception],
     check_gpu: Callable[[int], None] | None,
     missing: object,

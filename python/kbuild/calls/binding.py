@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from . import _checked
 from .declaration import Declaration
-from .errors import CallFailed
+from .errors import CallFailed, wrong_argument
 from .parser import parse
 from .stub import default_of, docstring, is_optional
 from .table import table
@@ -21,6 +21,15 @@ class Library(NamedTuple):
     backend: str
     declarations: Mapping[str, str]
     symbol: Callable[[str], int]  # as dlsym: the libraries that it needs count, and 0 is absent
+
+
+class Conduct(NamedTuple):
+    """What a call raises, and what it refuses beyond its declaration."""
+
+    refusal: Callable[[type[Exception], str, str, str, str], Exception] = wrong_argument
+    failure: Callable[[str, str, int | None], Exception] = CallFailed
+    check_gpu: Callable[[int], None] | None = None
+    heeds_autograd: bool = True
 
 
 class _Required:
@@ -48,9 +57,9 @@ class Calls:
         self.__bundle__, self.__libraries__ = bundle, tuple(libraries)
         owners = Counter(export for each in self.__libraries__ for export in each.declarations)
         for library in self.__libraries__:
-            for export, text in library.declarations.items():
+            for export in library.declarations:
                 if owners[export] == 1:
-                    vars(self)[export] = bind(export, parse(text), library, check_gpu)
+                    vars(self)[export] = bind(export, library, Conduct(check_gpu=check_gpu))
 
     def __repr__(self) -> str:
         return f"<calls of {self.__bundle__}: {', '.join(vars(self)) or 'none'}>"
@@ -64,19 +73,16 @@ class Calls:
         raise AttributeError(f"{self.__bundle__} declares no call {name}; it has {declared}")
 
 
-def bind(
-    export: str,
-    declaration: Declaration,
-    library: Library,
-    check_gpu: Callable[[int], None] | None,
-) -> Callable[..., Any]:
+def bind(export: str, library: Library, conduct: Conduct) -> Callable[..., Any]:
+    declaration = parse(library.declarations[export])
     checked = _checked.bind(
         export,
         f"kbuild_{library.unit}_descriptor",
         library.symbol,
-        table(declaration, on_gpu=library.backend != "cpu"),
-        CallFailed,
-        check_gpu,
+        table(declaration, library.backend != "cpu", conduct.heeds_autograd),
+        conduct.refusal,
+        conduct.failure,
+        conduct.check_gpu,
         _REQUIRED,
     )
     return _with_signature(checked, export, declaration)

@@ -28,6 +28,8 @@ def check(declaration: Declaration) -> None:
         raise BadDeclaration(f"a value is computed from itself: {circle}") from None
     if len(declaration.sizes) > MAX_SIZES:
         raise BadDeclaration(f"a call may have at most {MAX_SIZES} named sizes")
+    if declaration.takes_device and all(each.optional for each in declaration.tensors.values()):
+        raise BadDeclaration("`device` is the tensors' GPU, so one tensor must be required")
     for tensor in declaration.tensors.values():
         _check_tensor(tensor, declaration)
     for variable in declaration.type_variables.values():
@@ -43,9 +45,10 @@ def check(declaration: Declaration) -> None:
 def _check_tensor(tensor: Tensor, declaration: Declaration) -> None:
     place = f"`{tensor.name}: {tensor.type}{tensor.shape}`"
     types = [*ELEMENTS, *declaration.type_variables]
-    if tensor.type not in types:
-        reason = f"in {place}, {tensor.type} is no element type, and no variable like `T: f32|f16`"
-        raise BadDeclaration(reason, tensor.type, types)
+    for kind in declaration.element_types(tensor):
+        if kind not in ELEMENTS:
+            reason = f"in {place}, {kind} is no element type, and no variable like `T: f32|f16`"
+            raise BadDeclaration(reason, kind, types)
     if len(tensor.axes) > MAX_AXES:
         raise BadDeclaration(f"{place} has over {MAX_AXES} axes; join the first ones, as `*rows`")
     alignment = tensor.alignment

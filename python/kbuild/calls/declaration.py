@@ -25,7 +25,7 @@ class TypeVariable:
 @dataclass(frozen=True)
 class Tensor:
     name: str
-    type: str  # an element type, or a type variable
+    type: str  # an element type, several as in `e4m3|u8`, or a type variable
     axes: tuple[Expression, ...]
     access: str = "in"  # or out, inout, scratch
     any_rank: bool = False  # the first axis stands for all leading ones
@@ -46,7 +46,14 @@ class Stream:
     name: str = "stream"
 
 
-Parameter: TypeAlias = Scalar | TypeVariable | Tensor | Stream
+@dataclass(frozen=True)
+class Device:
+    """The ordinal of the tensors' GPU."""
+
+    name: str = "device"
+
+
+Parameter: TypeAlias = Scalar | TypeVariable | Tensor | Stream | Device
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,10 @@ class Declaration:
     @property
     def takes_stream(self) -> bool:
         return Stream() in self.parameters
+
+    @property
+    def takes_device(self) -> bool:
+        return Device() in self.parameters
 
     @cached_property
     def computed(self) -> dict[str, Expression]:
@@ -106,7 +117,7 @@ class Declaration:
 
     def element_types(self, tensor: Tensor) -> tuple[str, ...]:
         variable = self.type_variables.get(tensor.type)
-        return variable.choices if variable else (tensor.type,)
+        return variable.choices if variable else tuple(tensor.type.split("|"))
 
     def may_be_longer(self, tensor: Tensor) -> bool:
         """Scratch may, unless it is the only source of some size."""

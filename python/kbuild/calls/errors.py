@@ -11,6 +11,13 @@ class BadDeclaration(ValueError):
         self.word, self.known = word, known
 
 
+def wrong_argument(
+    kind: type[Exception], export: str, argument: str, expected: str, actual: str
+) -> Exception:
+    """A condition on plain numbers has no argument: its text names them."""
+    return kind(": ".join(filter(None, (export, argument, f"expected {expected}, got {actual}"))))
+
+
 class CallFailed(RuntimeError):
     """An export returned a status, recorded an error, or threw."""
 

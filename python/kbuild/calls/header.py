@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from .declaration import Declaration, Parameter, Scalar, Tensor, TypeVariable
+from .declaration import Declaration, Parameter, Scalar, Stream, Tensor
 from .elements import ELEMENTS
 
 
@@ -55,4 +55,4 @@ def _c_type(parameter: Parameter) -> str:
     if isinstance(parameter, Tensor):
         element = ELEMENTS[parameter.type].c if parameter.type in ELEMENTS else "void"
         return f"{element}*" if parameter.is_written else f"const {element}*"
-    return "int" if isinstance(parameter, TypeVariable) else "cudaStream_t"
+    return "cudaStream_t" if isinstance(parameter, Stream) else "int"

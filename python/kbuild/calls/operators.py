@@ -13,6 +13,7 @@ from .parser import parse
 from .stub import default_of, is_optional, spellable_names
 
 _SCHEMA_TYPES = {"float": "float", "int": "SymInt", "bool": "bool"}
+_RESERVED = ("self", "self_", "Ellipsis", "NoneType")  # by torch, beyond Python's keywords
 
 _registering = threading.Lock()
 _registered: dict[str, object] = {}  # the owner of each operator
@@ -70,7 +71,8 @@ def _without_result(function: Callable[..., object]) -> Callable[..., None]:
 
 def _schema(declaration: Declaration) -> str:
     entries, all_later_have_defaults = [], True
-    named = list(enumerate(zip(spellable_names(declaration), declaration.arguments, strict=True)))
+    names = spellable_names(declaration, _RESERVED)
+    named = list(enumerate(zip(names, declaration.arguments, strict=True)))
     for place, (name, argument) in reversed(named):
         if isinstance(argument, Tensor):
             kind = "Tensor" + f"(a{place}!)" * argument.is_written + "?" * argument.optional

@@ -10,7 +10,7 @@ from functools import lru_cache, reduce
 from typing import TypeVar
 
 from .checks import check
-from .declaration import Declaration, Parameter, Scalar, Stream, Tensor, TypeVariable
+from .declaration import Declaration, Device, Parameter, Scalar, Stream, Tensor, TypeVariable
 from .elements import ELEMENTS, INTEGER_RANGES, SCALARS
 from .errors import BadDeclaration
 from .expressions import Expression, Operation, Stride, Tree
@@ -110,10 +110,13 @@ class _Parser(_Words):
 
     def _parameter(self) -> Parameter:
         name = self.name("the name of an argument")
-        if name == "stream" and self.peek() != ":":
-            return Stream()
+        if name in ("stream", "device") and self.peek() != ":":
+            return Stream() if name == "stream" else Device()
         self.expect(":", f"a colon and a type, as in `{name}: i32`")
-        if "[" in (self.peek(1), self.peek(2)) or self.peek() in _ACCESSES:
+        ahead = 1
+        while self.peek(ahead) == "|":
+            ahead += 2
+        if "[" in (self.peek(ahead), self.peek(2)) or self.peek() in _ACCESSES:
             return self._tensor(name)
         if self.peek(1) == "|":
             choices = self._list(lambda: self.one_of(ELEMENTS, "an element type"), "|")
@@ -124,8 +127,8 @@ class _Parser(_Words):
         return Scalar(name, kind, self._default(kind) if self.take("=") else None)
 
     def _tensor(self, name: str) -> Tensor:
-        access = "in" if self.peek(1) == "[" else self.one_of(_ACCESSES, "how it is used")
-        kind = self.name("an element type")
+        access = "in" if self.peek(1) in ("[", "|") else self.one_of(_ACCESSES, "how it is used")
+        kind = "|".join(self._list(lambda: self.name("an element type"), "|"))
         self.expect("[", "a shape, such as `[n]`")
         any_rank = bool(self.take("*"))
         axes = self._list(lambda: self._whole(self._sum)) if any_rank or self.peek() != "]" else []

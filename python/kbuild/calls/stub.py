@@ -3,7 +3,7 @@
 import keyword
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from .declaration import Declaration, Scalar, Tensor
 from .elements import SCALARS
@@ -53,13 +53,13 @@ def is_optional(argument: Scalar | Tensor) -> bool:
     return argument.optional if isinstance(argument, Tensor) else argument.default is not None
 
 
-def spellable_names(declaration: Declaration) -> list[str]:
-    """The arguments' names, with underscores after those that Python keeps for itself."""
-    taken = {each.name for each in declaration.arguments}
+def spellable_names(declaration: Declaration, reserved: Collection[str] = ()) -> list[str]:
+    """The arguments' names, with underscores after keywords and reserved ones."""
+    taken = {*reserved, *(each.name for each in declaration.arguments)}
     names = []
     for argument in declaration.arguments:
         name = argument.name
-        if keyword.iskeyword(name) or name == "__debug__":
+        if keyword.iskeyword(name) or name in ("__debug__", *reserved):
             while name in taken:
                 name += "_"
             taken.add(name)

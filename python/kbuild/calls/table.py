@@ -17,8 +17,8 @@ _GPU_ALIGNMENT = 16
 _OF_THE_ELEMENT = 0
 
 
-def table(declaration: Declaration, on_gpu: bool) -> Row:
-    return _Table(declaration, on_gpu).row()
+def table(declaration: Declaration, on_gpu: bool, heeds_autograd: bool) -> Row:
+    return heeds_autograd, *_Table(declaration, on_gpu).row()
 
 
 class _Table:
@@ -38,6 +38,7 @@ class _Table:
             declaration.returns_status,
             len(self._slots),
             self._slots["stream"] if declaration.takes_stream else _NONE,
+            self._slots["device"] if declaration.takes_device else _NONE,
             [
                 isinstance(each, Scalar) and SCALARS[each.type] == "float"
                 for each in declaration.parameters

@@ -1,12 +1,15 @@
-"""A linked bundle with the built-in operations, which come from the native base class."""
+"""A linked bundle with the built-in operations, most of which the native base class has."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar, final
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 
 from kbuild._native import BuiltInBundle, signatures
 from kbuild.errors import BoundaryMismatch, InvalidUsage, MissingArtifact
+from kbuild.llm.repacks import Repacks
 from kbuild.resolver.verified import VerifiedBundle
-from kbuild.runtime.linking import LinkedUnits
+
+if TYPE_CHECKING:
+    from kbuild.calls.operators import Operator
 
 Tensor = TypeVar("Tensor")
 
@@ -25,7 +28,7 @@ class Sizes(NamedTuple):
 
 
 @final
-class Kernels(LinkedUnits, BuiltInBundle):
+class Kernels(Repacks, BuiltInBundle):
     """What `kbuild.load` returns. The code stays linked until the process ends."""
 
     def __init__(self, verified: VerifiedBundle) -> None:
@@ -40,6 +43,12 @@ class Kernels(LinkedUnits, BuiltInBundle):
             if export in exports:
                 raise MissingArtifact(operator.rpartition(".")[2], operator)
         raise InvalidUsage(f"{export} is no built-in export; call address({export!r}) with ctypes")
+
+    def _operators(self) -> "list[Operator]":
+        from kbuild.llm.operators import built_in_operators
+
+        loaded = [manifest.operator for manifest in self._manifests]
+        return [*built_in_operators(self, loaded), *super()._operators()]
 
     def _check_boundaries(self, verified: VerifiedBundle) -> None:
         built_in = signatures()

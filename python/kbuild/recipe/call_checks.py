@@ -24,8 +24,8 @@ def call_faults(place: str, unit: Unit) -> Iterator[Fault]:
             hint = f"; {suggestion(error.word, error.known)}" if error.known else ""
             yield here, f"{error}{hint}"
             continue
-        if declaration.takes_stream and unit.device == "cpu":
-            yield here, 'a unit with device = "cpu" has no stream; take `stream` out'
+        if (declaration.takes_stream or declaration.takes_device) and unit.device == "cpu":
+            yield here, 'a unit with device = "cpu" has no GPU; take `stream` and `device` out'
         yield from _check_key_faults(here, call, declaration)
 
 

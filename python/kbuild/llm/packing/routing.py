@@ -30,6 +30,11 @@ class Routing(Generic[Tensor]):
         tables = put(self.sorted_token_ids), put(self.expert_ids), put(self.padded_count)
         return Routing(*tables, self.block_size, self.top_k)
 
+    def flattened(self) -> tuple[Any, ...]:
+        """Its fields, as a torch operator takes them."""
+        tables = self.sorted_token_ids, self.expert_ids, self.padded_count
+        return *tables, self.block_size, self.top_k
+
 
 def route(topk_ids: ArrayLike, experts: int, block_size: int | None = None) -> Routing[Array]:
     """The tables for the router's choices [tokens, top_k], where -1 is another rank's expert.

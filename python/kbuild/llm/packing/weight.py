@@ -48,6 +48,11 @@ class Weight(Generic[Tensor]):
         moved: dict[str, Any] = {name: put(tensor) for name, tensor in _tensors(self).items()}
         return replace(self, **moved)
 
+    def flattened(self) -> tuple[Any, ...]:
+        """Its fields, as a torch operator takes them."""
+        optional = self.zeros, self.bias, self.g_idx, self.perm, self.global_scale
+        return self.format, self.group_size, self.values, self.scales, *optional, self.dtype
+
 
 def stack(weights: Iterable[Weight[Array]]) -> Weight[Array]:
     """The experts of one layer as one weight."""

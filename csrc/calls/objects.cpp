@@ -1,4 +1,4 @@
-#include "python.h"
+#include "objects.h"
 
 namespace kbuild {
 

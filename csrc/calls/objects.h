@@ -19,6 +19,7 @@ struct Refusal {
 
 // The call itself went wrong.
 struct Failure {
+  const char* export_name;
   std::string reason;
   int status = 0;
 };
