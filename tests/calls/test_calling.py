@@ -141,7 +141,7 @@ def test_a_failure_raises_and_leaves_nothing_behind(calls, how, message, status)
 
 
 def test_an_export_with_no_status_fails_by_its_message_and_prints_nothing(calls, capfd):
-    with pytest.raises(CallFailed, match="^complain: as you wish \ufffd$"):
+    with pytest.raises(CallFailed, match=r"^complain: as you wish \ufffd$"):
         calls.complain(True)
     assert capfd.readouterr().err == ""
 

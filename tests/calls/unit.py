@@ -1,4 +1,4 @@
-"""One bundle for most tests of declared calls: C and C++ for the CPU, and C that a GPU would get."""
+"""One bundle for most of these tests: C and C++ for the CPU, and C in place of a launcher."""
 
 MIXED = [f"{kind}{index}" for index in range(11) for kind in "fid"]  # more than fit in registers
 KINDS = {"f": ("f32", "float"), "i": ("i32", "int32_t"), "d": ("f64", "double")}

@@ -71,6 +71,14 @@ def test_the_first_recipe_is_the_example_and_can_be_called():
     shell("python example.py")
 
 
+@pytest.mark.slow
+def test_the_page_on_declared_calls():
+    for language, name in (("toml", "kbuild.toml"), ("c", "rows.c"), ("python", "example.py")):
+        Path(name).write_text("\n".join(blocks("docs/calls.md", language)))
+    shell(*blocks("docs/calls.md", "sh"))
+    shell("python example.py")
+
+
 def test_the_other_tables_extend_the_first_recipe():
     recipe = Path("examples/saxpy/kbuild.toml")
     recipe.write_text("\n".join(blocks("docs/recipes.md", "toml")))

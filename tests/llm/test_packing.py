@@ -244,7 +244,8 @@ def test_routing_lists_each_pair_once_in_a_block_of_its_expert(data, experts, to
 
 
 def test_torch_tensors_in_and_out_with_the_types_that_numpy_lacks():
-    torch = pytest.importorskip("torch")
+    import torch
+
     codes, scales = random_codes((N, K), 8), random_scales((1, 2)).astype("bfloat16")
     given_scales = torch.nn.Parameter(packing.to_torch(scales, "cpu"))
     given_codes = torch.tensor(codes).view(torch.float8_e4m3fn)

@@ -47,8 +47,7 @@ class Kernels(Repacks, BuiltInBundle):
     def _operators(self) -> "list[Operator]":
         from kbuild.llm.operators import built_in_operators
 
-        loaded = [manifest.operator for manifest in self._manifests]
-        return [*built_in_operators(self, loaded), *super()._operators()]
+        return [*built_in_operators(self, self._unit_operators), *super()._operators()]
 
     def _check_boundaries(self, verified: VerifiedBundle) -> None:
         built_in = signatures()

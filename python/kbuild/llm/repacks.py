@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 _Out = TypeVar("_Out", bound="Tensor")
 
-UNIT = "vllm_marlin"
-_OPERATOR = f"ferrum.cuda.{UNIT}"
+_UNIT = "vllm_marlin"
+_OPERATOR = f"ferrum.cuda.{_UNIT}"
 
 _BITS = "bits in (4, 8)"
 _TILES = "min(K, N) > 0 and K % 16 == 0 and N % 64 == 0"
 _BLOCKS = "min(N, K) > 0 and N % 128 == 0 and K % 128 == 0"
 _SOME_COLUMNS, _SOME_ROWS = "N > 0", "K > 0"
-DECLARATIONS = {
+_DECLARATIONS = {
     "ferrum_vllm_gptq_marlin_repack": f"""
         qweight: i32[words, N], perm: i32[K]?, out: out i32[K / 16, N * bits / 2],
         K: i32 := words * (32 / bits), N: i32, bits: i32, has_perm: i32, device, stream -> status
@@ -76,14 +76,13 @@ class Repacks(LinkedUnits):
     def _repacks(self) -> dict[str, Callable[..., Any]]:
         from kbuild.calls.binding import Conduct, Library, bind
 
-        operators = [manifest.operator for manifest in self._manifests]
-        if _OPERATOR not in operators:
-            raise MissingArtifact(UNIT, _OPERATOR)
-        place = operators.index(_OPERATOR)
-        library = Library(self.units[place], "cuda", DECLARATIONS, partial(self._symbol, place))
+        if _OPERATOR not in self._unit_operators:
+            raise MissingArtifact(_UNIT, _OPERATOR)
+        place = self._unit_operators.index(_OPERATOR)
+        library = Library(self.units[place], "cuda", _DECLARATIONS, partial(self._symbol, place))
         # As every other operation, these write to a tensor whether or not it requires grad.
         conduct = Conduct(_mismatch, _failure, self._check_gpu, heeds_autograd=False)
-        return {export: bind(export, library, conduct) for export in DECLARATIONS}
+        return {export: bind(export, library, conduct) for export in _DECLARATIONS}
 
 
 def _mismatch(kind: type, export: str, argument: str, expected: str, actual: str) -> Exception:

@@ -41,7 +41,7 @@ class Exports:
         self.version = version
         self.units = tuple(each.unit for each in manifests)
         self._exports = {each.unit: each.exports for each in manifests}
-        self._manifests, self._unserved = manifests, unserved
+        self._manifests, self._check_gpu = manifests, partial(_require_served, unserved)
 
     @property
     def exports(self) -> tuple[str, ...]:
@@ -71,7 +71,7 @@ class Exports:
             Library(each.unit, each.backend, each.calls, partial(self._symbol, place))
             for place, each in enumerate(self._manifests)
         )
-        return Calls(self.name, libraries, partial(_require_served, self._unserved))
+        return Calls(self.name, libraries, self._check_gpu)
 
     def torch_ops(self) -> Any:
         """Register `torch.ops.<bundle>.<name>` for each operation, once; give that namespace."""

@@ -37,6 +37,7 @@ class LinkedUnits(Exports, LinkedBundle):
             _linked.add(verified)
         manifests = [unit.manifest for unit in verified]
         self._describe(verified.name, verified.version, manifests, unserved)
+        self._unit_operators = [manifest.operator for manifest in manifests]
 
     def _check_boundaries(self, verified: VerifiedBundle) -> None:
         """For a subclass that calls exports with C types of its own."""
