@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kbuild
-from kbuild.calls.binding import Conduct, Library, bind
+from kbuild.calls.binding import OpenUnit, bind
 from tests.calls.unit import FILES
 from tests.support.bundles import make_key
 from tests.support.projects import Project
@@ -33,8 +33,8 @@ def declare(loaded):
     """Any declaration of integers and tensors, as a function that gives what C received."""
 
     def declared(text):
-        library = Library("host", "cpu", {"record": text}, partial(loaded._symbol, 0))
-        record = bind("record", library, Conduct())
+        library = OpenUnit("host", "cpu", {"record": text}, partial(loaded._symbol, 0))
+        record = bind("record", library)
 
         def call(*arguments, **keywords):
             record(*arguments, **keywords)

@@ -105,7 +105,7 @@ sys.path.insert(0, {str(tmp_path)!r})
 from elsewhere import binding, operators
 unit = ctypes.CDLL({str(built.out / "libhost.so")!r})
 symbol = lambda name: ctypes.cast(unit[name], ctypes.c_void_p).value
-calls = binding.Calls("demo", [binding.Library("host", "cpu", {{"fail": "how: i32"}}, symbol)])
+calls = binding.Calls("demo", [binding.OpenUnit("host", "cpu", {{"fail": "how: i32"}}, symbol)])
 try: calls.fail(1)
 except RuntimeError as error: print(error)
 """

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kbuild.calls.binding import Calls, Library
+from kbuild.calls.binding import Calls, OpenUnit
 from kbuild.calls.errors import CallFailed
 from kbuild.calls.parser import parse
 
@@ -176,6 +176,6 @@ def test_no_reference_is_kept(calls):
 def test_a_call_that_is_not_there(calls):
     with pytest.raises(AttributeError, match="declares no call saxpy; it has axpy, row_sums"):
         _ = calls.saxpy
-    twins = Calls("demo", [Library(unit, "cpu", {"f": ""}, None) for unit in "ab"])
+    twins = Calls("demo", [OpenUnit(unit, "cpu", {"f": ""}, None) for unit in "ab"])
     with pytest.raises(AttributeError, match="a and b each declare f"):
         _ = twins.f

@@ -14,7 +14,7 @@ from .stub import default_of, docstring, is_optional
 from .table import table
 
 
-class Library(NamedTuple):
+class OpenUnit(NamedTuple):
     """A unit that is linked, and stays so."""
 
     unit: str
@@ -30,6 +30,9 @@ class Conduct(NamedTuple):
     failure: Callable[[str, str, int | None], Exception] = CallFailed
     check_gpu: Callable[[int], None] | None = None
     heeds_autograd: bool = True
+
+
+_USUAL = Conduct()
 
 
 class _Required:
@@ -50,7 +53,7 @@ class Calls:
     def __init__(
         self,
         bundle: str,
-        libraries: Iterable[Library],
+        libraries: Iterable[OpenUnit],
         check_gpu: Callable[[int], None] | None = None,
     ) -> None:
         """`check_gpu` gets a GPU's ordinal before the first call there, and may raise."""
@@ -73,7 +76,7 @@ class Calls:
         raise AttributeError(f"{self.__bundle__} declares no call {name}; it has {declared}")
 
 
-def bind(export: str, library: Library, conduct: Conduct) -> Callable[..., Any]:
+def bind(export: str, library: OpenUnit, conduct: Conduct = _USUAL) -> Callable[..., Any]:
     declaration = parse(library.declarations[export])
     checked = _checked.bind(
         export,

@@ -16,13 +16,15 @@ class Stride(NamedTuple):
         return f"stride({self.tensor}, {self.axis})"
 
 
-class Operation(NamedTuple):
+class Compound(NamedTuple):
+    """An operator or a function, with its operands."""
+
     operator: str
     operands: tuple["Tree", ...]
 
 
 Variable: TypeAlias = str | Stride
-Tree: TypeAlias = int | Variable | Operation
+Tree: TypeAlias = int | Variable | Compound
 
 # Every value on the way is exact, and fits an i64 or a u64.
 _VALUES = range(-(2**63), 2**64)
@@ -68,7 +70,7 @@ class Expression:
 
 
 def _variables(tree: Tree) -> Iterator[Variable]:
-    if isinstance(tree, Operation):
+    if isinstance(tree, Compound):
         for operand in tree.operands:
             yield from _variables(operand)
     elif not isinstance(tree, int):
@@ -76,7 +78,7 @@ def _variables(tree: Tree) -> Iterator[Variable]:
 
 
 def _evaluate(tree: Tree, values: Mapping[Variable, int]) -> int:
-    if not isinstance(tree, Operation):
+    if not isinstance(tree, Compound):
         return tree if isinstance(tree, int) else values[tree]
     operands = (_evaluate(operand, values) for operand in tree.operands)
     if tree.operator in ("and", "or"):

@@ -13,7 +13,7 @@ from .checks import check
 from .declaration import Declaration, Device, Parameter, Scalar, Stream, Tensor, TypeVariable
 from .elements import ELEMENTS, INTEGER_RANGES, SCALARS
 from .errors import BadDeclaration
-from .expressions import Expression, Operation, Stride, Tree
+from .expressions import Compound, Expression, Stride, Tree
 
 MAX_CHARACTERS = 8192
 MAX_EXPRESSION_WORDS = 200
@@ -176,10 +176,10 @@ class _Parser(_Words):
         if (negated := self.take("not")) or self.peek() == "in":
             self.expect("in")
             test, joint = ("!=", "and") if negated else ("==", "or")
-            return _joined(joint, [Operation(test, (left, each)) for each in self._bracketed()])
+            return _joined(joint, [Compound(test, (left, each)) for each in self._bracketed()])
         tests: list[Tree] = []
         while test_word := self.take(*_COMPARISONS):
-            tests.append(Operation(test_word, (left, left := self._sum())))
+            tests.append(Compound(test_word, (left, left := self._sum())))
         if not tests:
             raise self.unexpected("a comparison, such as `==`, `<=` or `in`")
         return _joined("and", tests)
@@ -187,20 +187,20 @@ class _Parser(_Words):
     def _sum(self) -> Tree:
         tree = self._product()
         while operator := self.take("+", "-"):
-            tree = Operation(operator, (tree, self._product()))
+            tree = Compound(operator, (tree, self._product()))
         return tree
 
     def _product(self) -> Tree:
         tree = self._factor()
         while operator := self.take("*", "/", "//", "%"):
-            tree = Operation(operator[0], (tree, self._factor()))
+            tree = Compound(operator[0], (tree, self._factor()))
         return tree
 
     def _factor(self) -> Tree:
         if self.place - self._start > MAX_EXPRESSION_WORDS:
             raise self.refusal(f"an expression may have at most {MAX_EXPRESSION_WORDS} parts")
         if self.take("-"):
-            return Operation("-", (0, self._factor()))
+            return Compound("-", (0, self._factor()))
         if self.peek() == "(":
             return self._bracketed(count=1)[0]
         if not _NAME.fullmatch(self.peek()):
@@ -211,7 +211,7 @@ class _Parser(_Words):
         if function == "stride":
             return self._stride()
         operands = self._bracketed(count=2 if function == "cdiv" else None)
-        return reduce(lambda left, right: Operation(function, (left, right)), operands)
+        return reduce(lambda left, right: Compound(function, (left, right)), operands)
 
     def _stride(self) -> Stride:
         self.expect("(")
@@ -235,4 +235,4 @@ class _Parser(_Words):
 
 
 def _joined(operator: str, trees: list[Tree]) -> Tree:
-    return trees[0] if len(trees) == 1 else Operation(operator, tuple(trees))
+    return trees[0] if len(trees) == 1 else Compound(operator, tuple(trees))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from .declaration import Declaration, Scalar, Tensor
 from .elements import ELEMENTS, SCALARS
-from .expressions import Expression, Operation, Stride, Tree, Variable
+from .expressions import Compound, Expression, Stride, Tree, Variable
 
 Row: TypeAlias = tuple[Any, ...]
 
@@ -96,6 +96,6 @@ class _Table:
         return expression.text, self._node(expression.tree), variables
 
     def _node(self, tree: Tree) -> Row:
-        if isinstance(tree, Operation):
+        if isinstance(tree, Compound):
             return tree.operator, 0, [self._node(each) for each in tree.operands]
         return ("number", tree, []) if isinstance(tree, int) else ("slot", self._slots[tree], [])

@@ -74,12 +74,12 @@ class Repacks(LinkedUnits):
 
     @cached_property
     def _repacks(self) -> dict[str, Callable[..., Any]]:
-        from kbuild.calls.binding import Conduct, Library, bind
+        from kbuild.calls.binding import Conduct, OpenUnit, bind
 
         if _OPERATOR not in self._unit_operators:
             raise MissingArtifact(_UNIT, _OPERATOR)
         place = self._unit_operators.index(_OPERATOR)
-        library = Library(self.units[place], "cuda", _DECLARATIONS, partial(self._symbol, place))
+        library = OpenUnit(self.units[place], "cuda", _DECLARATIONS, partial(self._symbol, place))
         # As every other operation, these write to a tensor whether or not it requires grad.
         conduct = Conduct(_mismatch, _failure, self._check_gpu, heeds_autograd=False)
         return {export: bind(export, library, conduct) for export in _DECLARATIONS}

@@ -65,10 +65,10 @@ class Exports:
     @cached_property
     def calls(self) -> "Calls":
         """Each declared export, as a function that checks its arguments."""
-        from kbuild.calls.binding import Calls, Library
+        from kbuild.calls.binding import Calls, OpenUnit
 
         libraries = (
-            Library(each.unit, each.backend, each.calls, partial(self._symbol, place))
+            OpenUnit(each.unit, each.backend, each.calls, partial(self._symbol, place))
             for place, each in enumerate(self._manifests)
         )
         return Calls(self.name, libraries, self._check_gpu)
