@@ -186,7 +186,9 @@ def test_the_default_pin_is_where_kbuild_came_from(cli, monkeypatch, origin, pin
 
 def test_a_given_pin(cli, tmp_path):
     Path('a "b".whl').touch()
+    Path("checkout/tool").mkdir(parents=True)
     for given, pin, warning in [
+        ("checkout", f"kbuild @ {tmp_path.as_uri()}/checkout/tool", "is local"),
         ('a "b".whl', f"kbuild @ {tmp_path.as_uri()}/a%20%22b%22.whl", "is local"),
         ("kbuild==0.1; os_name == 'posix'", 'kbuild==0.1; os_name == "posix"', "index of your own"),
         ("git+https://example.org/k", "kbuild @ git+https://example.org/k", "subdirectory=tool"),
@@ -194,5 +196,5 @@ def test_a_given_pin(cli, tmp_path):
         assert warning in cli("init", "ops", "--kbuild", given).stderr
         assert pin_of("ops") == pin
         shutil.rmtree("ops")
-    for given in ("kbuild", "KBuild[build]", "absent/k.whl", "kbuild ==", 'k"]\n[x]'):
+    for given in ("kbuild", "KBuild[build]", "typo", ".", "absent/k.whl", "kbuild ==", 'k"]\n[x]'):
         assert cli("init", "ops", "--kbuild", given, "--json").kinds == ["InvalidUsage"]

@@ -1,6 +1,7 @@
 """How a project asks for kbuild. Never by name alone: on PyPI that name is somebody else's."""
 
 import json
+import os
 import re
 from importlib import metadata
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 
 from kbuild.errors import InvalidUsage
 
 # Built from this folder of its sources, kbuild compiles none of the built-in units.
 _TOOL = "tool"
+_ARCHIVES = (".whl", ".tar.gz")
 _EXAMPLE = (
     f"such as a wheel's path, or 'kbuild @ git+https://HOST/kbuild@COMMIT#subdirectory={_TOOL}'"
 )
@@ -47,27 +48,25 @@ def given_requirement(text: str) -> Requirement:
     if re.match(r"[a-z+]+://", text):
         return _at(text)
     path = Path(text).expanduser()
-    if ("/" in text or text.endswith((".whl", ".tar.gz")) or text in (".", "..")) and (
-        "://" not in text
-    ):
+    if "://" not in text and ("/" in text or text.endswith(_ARCHIVES) or os.path.lexists(path)):
         if not path.exists():
             raise InvalidUsage(f"--kbuild names {text}, and there is no such file or folder")
+        if path.is_dir() and path.name != _TOOL and not (path / _TOOL).is_dir():
+            raise InvalidUsage(f"--kbuild names the folder {text}, which is no checkout of kbuild")
         url = path.resolve().as_uri()
         if path.is_dir():
             return _at(_tool_folder(url))
         return _at(url if url.endswith(".whl") else f"{url}#subdirectory={_TOOL}")
     requirement = _parsed(text)
-    if _is_kbuild(requirement) and not (requirement.url or requirement.specifier):
-        raise InvalidUsage(f"the kbuild on PyPI is another program; give a source, {_EXAMPLE}")
+    if not (requirement.url or requirement.specifier):
+        reason = f"by the name {requirement.name} alone, pip would take a stranger's from PyPI"
+        raise InvalidUsage(f"{reason}; give a source, {_EXAMPLE}")
     return requirement
 
 
 def warnings_about(requirement: Requirement) -> list[str]:
     if not requirement.url:
-        return [
-            f"{requirement} needs an index of your own, and that alone: "
-            "the kbuild on PyPI is another program"
-        ] * _is_kbuild(requirement)
+        return [f"{requirement} needs an index of your own, and that alone: kbuild is not on PyPI"]
     url, found = urlsplit(requirement.url), []
     if url.scheme.endswith("file"):
         found.append(
@@ -81,10 +80,6 @@ def warnings_about(requirement: Requirement) -> list[str]:
 
 def _tool_folder(url: str) -> str:
     return f"{url.rstrip('/').removesuffix(f'/{_TOOL}')}/{_TOOL}"
-
-
-def _is_kbuild(requirement: Requirement) -> bool:
-    return canonicalize_name(requirement.name) == "kbuild"
 
 
 def _at(url: str) -> Requirement:
