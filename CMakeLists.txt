@@ -8,11 +8,12 @@ find_package(pybind11 CONFIG REQUIRED)
 add_subdirectory(csrc/calls)
 add_subdirectory(csrc/loader)
 add_subdirectory(csrc/llm/operations)
+add_subdirectory(csrc/gpu)
 
 set(CMAKE_INSTALL_MESSAGE NEVER)
 # An editable install reads these from the checkout.
 if(NOT SKBUILD_STATE STREQUAL "editable")
   install(DIRECTORY manifests csrc DESTINATION kbuild/_share
-    PATTERN calls EXCLUDE PATTERN loader EXCLUDE PATTERN operations EXCLUDE)
+    PATTERN calls EXCLUDE PATTERN gpu EXCLUDE PATTERN loader EXCLUDE PATTERN operations EXCLUDE)
   install(FILES LICENSE DESTINATION kbuild/_share)
 endif()

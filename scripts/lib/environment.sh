@@ -22,6 +22,7 @@ development_environment() {
   local inputs
   inputs=$(printf '%s\n' "$PWD"/python/kbuild/{,*/,*/*/}__init__.py |
     cat - pyproject.toml CMakeLists.txt csrc/{calls,loader,llm/operations}/* \
+      csrc/gpu/{CMakeLists.txt,*/*} \
       csrc/{engine,llm/include}/kbuild/* csrc/llm/units/common/marlin_shape.h | sha256sum)
   [[ -x .venv/bin/python ]] || fresh_environment .venv
   if [[ $inputs != "$(cat .venv/inputs 2>/dev/null)" ]]; then

@@ -20,6 +20,7 @@ class Answer(NamedTuple):
     facts: Mapping[str, Any] = {}
     lines: Sequence[str] = ()
     errors: Sequence[KbuildError] = ()
+    status: int = 0  # where there is no error
 
 
 class _StrictCommand(click.Command):
@@ -28,6 +29,8 @@ class _StrictCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         given, _, order = self.make_parser(ctx).parse_args(list(args))
         for parameter in order:
+            if parameter.type is click.UNPROCESSED:  # another command's own arguments
+                continue
             value = given.get(parameter.name or "")
             if isinstance(value, str) and order.count(parameter) > 1:
                 raise click.BadParameter("it takes one value, and is repeated.", ctx, parameter)
@@ -73,7 +76,7 @@ def deliver(answer: Answer, as_json: bool) -> int:
             tell(f"error: {error.kind}: {error.summary}")
             for line in error.details.splitlines():
                 tell(line.expandtabs())
-    return max((error.exit_status for error in answer.errors), default=0)
+    return max((error.exit_status for error in answer.errors), default=answer.status)
 
 
 def tell(line: str) -> None:

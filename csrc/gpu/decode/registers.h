@@ -1,0 +1,17 @@
+// What follows from the flow of values through one function.
+#pragma once
+
+#include <vector>
+
+#include "decode/program.h"
+
+namespace kbuild::gpu {
+
+// Flags the loads that some path never uses, and the atomics whose result none does.
+void find_dropped_values(Program& program, const Routine& routine, size_t slot_count);
+
+// PTX has a register for every value, which would not fit the processor's caches. This lets values
+// that are never alive together share a slot.
+void allocate_registers(Program& program, Routine& routine, const std::vector<bool>& is_predicate);
+
+}  // namespace kbuild::gpu

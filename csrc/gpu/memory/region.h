@@ -1,0 +1,105 @@
+// An allocation or a variable, with what the checks know of each of its pages.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/basics.h"
+#include "checks/stamp.h"
+
+namespace kbuild::gpu {
+
+constexpr u32 kPageBits = 12, kPageBytes = 1 << kPageBits;
+constexpr u8 kFreshByte = 0xFF;  // a NaN in every float type
+
+// What is known of a byte: it is clean, was never written, or holds a value whose mark began at
+// the instruction with this number.
+using Mark = u16;
+constexpr Mark kClean = 0, kNeverWritten = 0xFFFF;
+
+// A warp's read of shared memory. Most are followed by a barrier before the next write, and so
+// never need to be stamped.
+struct LoggedRead {
+  u16 offset[kLanes];
+  Stamp stamp;  // of lane 0
+  Mask lanes;
+  u8 size;
+  bool dense;
+};
+
+// All zeros is a page that was never touched.
+struct Page {
+  enum Plane { kWrite, kRead, kOlderRead, kPlanes };
+
+  bool ready;
+  std::atomic<bool> locked;
+  u8 grain;  // a stamp covers 2^grain bytes: as many as the narrowest access so far
+  u16 size;
+  u16 unclean;    // bytes; with none, `marks` may be null
+  u32 in_flight;  // asynchronous copies
+  u32 saved_for;  // the parallel attempt that can undo its writes
+  Tick last_write, last_read;
+  Mark* marks;
+  Stamp* planes[kPlanes];
+  std::vector<LoggedRead>* log;
+
+  u32 granules() const { return ((size - 1) >> grain) + 1; }
+  Stamp* plane(Plane which) { return planes[which] ? planes[which] : make_plane(which); }
+  void refine_for(u32 bytes) {
+    if (bytes < 1u << grain) refine(lowest(bytes));
+  }
+
+  void refine(u32 finer);
+  void forget_stamps();
+  // `from` null is all clean.
+  void set_marks(u32 offset, u32 bytes, const Mark* from);
+  void drop_clean_marks();
+  void release();
+
+ private:
+  Stamp* make_plane(Plane which);
+};
+
+class Region {
+ public:
+  enum Kind : u8 { kDevice, kConstant, kManaged, kPinned, kRegistered, kShared, kParameters };
+
+  Region(Kind kind, std::string name, u64 address, u8* data, u64 size);
+  Region(const Region&) = delete;
+  ~Region();
+
+  const Kind kind;
+  const std::string name;
+  const u64 address, size;
+  const u32 lead;  // from the start of its first page
+  bool freed = false;
+
+  bool host_can_reach() const { return kind >= kManaged && kind <= kRegistered; }
+  bool is_read_only() const { return kind == kConstant || kind == kParameters; }
+  bool holds(u64 start, u64 bytes) const {
+    return start - address <= size && bytes <= size - (start - address);
+  }
+
+  u64 page_count() const { return (lead + size + kPageBytes - 1) >> kPageBits; }
+  u64 page_of(u64 at) const { return (at - address + lead) >> kPageBits; }
+  Page& page(u64 index) { return pages_[index]; }
+  u8* bytes_of_page(u64 index) { return data_ - lead + (index << kPageBits); }
+
+  // Fills a page when it is first touched, so that memory that is never used costs nothing.
+  void prepare(u64 index, bool will_be_overwritten = false);
+  void make_fresh();
+  void forget_stamps();
+  void free();
+  void revive();
+
+  std::string describe() const;
+  std::string describe_byte(u64 at) const;
+
+ private:
+  u8* const data_;
+  Page* pages_;
+};
+
+}  // namespace kbuild::gpu

@@ -1,0 +1,196 @@
+// The rule of scalar/products.h, for a column's rows at once. Where no exponent is extreme, every
+// product and every scaled term is exact in an f32.
+#include "scalar/formats.h"
+#include "scalar/products.h"
+#include "vector/lanes.h"
+
+namespace kbuild::gpu::VECTORS {
+namespace {
+
+constexpr u32 kLargestOfFloats = 512, kLargestOfBytes = 1024;
+constexpr i32 kLargestFactor = 50, kLargestAddend = 100;  // as exponents
+constexpr i32 kOfZero = -1000;
+
+INLINE Integers exponents_of(Floats values) { return Integers(Words(values) >> 23 & 0xFF) - 127; }
+INLINE Floats power_of_two(Integers exponents) { return Floats((exponents + 127) << 23); }
+INLINE Integers truncated(Floats values) { return __builtin_convertvector(values, Integers); }
+
+INLINE Floats element_of(Words words, Type type, u32 index) {
+  switch (type) {
+    case Type::kF16: return from_half(words >> 16 * index);
+    case Type::kBf16: return from_bfloat(words >> 16 * index);
+    case Type::kTf32: return Floats(words & 0xFFFFE000);
+    case Type::kE5m2: return from_half(words >> 8 * index << 8);
+    case Type::kE4m3: {
+      const Words byte = words >> 8 * index;
+      const Floats value = from_half((byte & 0x80) << 8 | (byte & 0x7F) << 7) * 256.0f;
+      return (byte & 0x7F) == 0x7F ? Floats{} + NAN : value;
+    }
+    case Type::kS8: return Floats(Integers(words << (24 - 8 * index)) >> 24);  // stay integers
+    case Type::kU8: return Floats(words >> 8 * index & 0xFF);
+    default: return Floats(words);
+  }
+}
+
+struct Survey {
+  Mask extreme = 0, not_finite = 0;
+};
+
+INLINE void unpack(const Warp& warp, const Fragment& fragment, const Slot* slots,
+                   i32 largest_exponent, u32* matrix, Survey& survey) {
+  if (fragment.rows < fragment.height && fragment.role != Fragment::kB)
+    std::fill_n(matrix, fragment.height * fragment.columns, 0);
+  const u16* positions = fragment.positions.data();
+  const Type type = fragment.type;
+  for (u32 slot = 0, count = fragment.per_slot(); slot < fragment.slots; ++slot) {
+    for (u32 index = 0; index < count; ++index, positions += kLanes) {
+      Lanes values;
+      assign(values, kAllLanes,
+             [&](u32 v) { return element_of(vectors_of(warp.read(slots[slot]))[v], type, index); });
+      const auto size = [&](u32 v) { return vectors_of(values)[v] & 0x7FFFFFFF; };
+      const Mask not_finite = mask_where([&](u32 v) { return size(v) >= 0x7F800000; });
+      survey.not_finite |= not_finite;
+      survey.extreme |= ~not_finite & mask_where([&](u32 v) {
+        return (size(v) != 0) & (Words(exponents_of(Floats(size(v))) + largest_exponent) >
+                                 u32(2 * largest_exponent));
+      });
+#pragma GCC unroll 8
+      for (u32 lane = 0; lane < kLanes; ++lane) matrix[positions[lane]] = values[lane];
+    }
+  }
+}
+
+INLINE void pack(Warp& warp, const Fragment& fragment, const Slot* slots, Mask lanes,
+                 const u32* matrix) {
+  const auto element = [&](u32 index) {
+    Lanes values;
+    const u16* positions = &fragment.positions[index * kLanes];
+#pragma GCC unroll 8
+    for (u32 lane = 0; lane < kLanes; ++lane) values[lane] = matrix[positions[lane]];
+    return values;
+  };
+  for (u32 slot = 0; slot < fragment.slots; ++slot) {
+    if (fragment.type != Type::kF16) {
+      write(warp.registers[slots[slot]], element(slot), lanes);
+      continue;
+    }
+    const Lanes low = element(2 * slot), high = element(2 * slot + 1);
+    assign(warp.registers[slots[slot]], lanes, [&](u32 v) {
+      return to_half(Floats(vectors_of(low)[v])) | to_half(Floats(vectors_of(high)[v])) << 16;
+    });
+  }
+}
+
+struct Factor {
+  alignas(64) u32 values[kLargestOfFloats];
+  alignas(64) i32 exponents[kLargestOfFloats];
+
+  INLINE void find_exponents(const Fragment& fragment) {
+    const Integers smallest = Integers{} + smallest_exponent(fragment.type);
+    for (u32 at = 0; at < fragment.height * fragment.columns; at += kWidth) {
+      const Floats some = *reinterpret_cast<const Floats*>(values + at);
+      *reinterpret_cast<Integers*>(exponents + at) =
+          some == 0 ? Integers{} + kOfZero : largest(exponents_of(some), smallest);
+    }
+  }
+};
+
+// Two partial sums, which together may not fit 32 bits with their sign, cut to an f32.
+INLINE Floats cut_to_single(Integers one, Integers other, Integers unit) {
+  const Words sum = Words(one) + Words(other);
+  const Integers negative = ((one ^ other) < 0 ? Integers(sum) : one) < 0;
+  const Words size = negative ? 0 - sum : sum;
+  const Integers excess =
+      largest(exponents_of(__builtin_convertvector(Integers(size >> 24), Floats)) + 1, Integers{});
+  const Floats kept = __builtin_convertvector(Integers(size >> Words(excess)), Floats) *
+                      power_of_two(unit + excess);
+  return negative ? -kept : kept;
+}
+
+template <u32 kStep>
+INLINE void multiply_floats(const Product& product, const Factor& a, const Factor& b, u32* c,
+                            bool all_finite) {
+  const u32 height = product.a.height, depth = product.a.columns;
+  const i32 fraction_bits = product.fraction_bits;
+  for (u32 k = 0; k < depth; k += kStep) {
+    for (u32 row = 0; row < product.a.rows; row += kWidth) {
+      Floats left[kStep];
+      Integers exponents[kStep];
+      for (u32 i = 0; i < kStep; ++i) {
+        left[i] = *reinterpret_cast<const Floats*>(a.values + (k + i) * height + row);
+        exponents[i] = *reinterpret_cast<const Integers*>(a.exponents + (k + i) * height + row);
+      }
+      for (u32 column = 0; column < product.b.columns; ++column) {
+        const u32 at = column * product.b.height + k;
+        const auto term = [&](u32 i) { return left[i] * bit_cast<float>(b.values[at + i]); };
+        Floats& sum = *reinterpret_cast<Floats*>(c + column * height + row);
+        Integers top = largest(exponents_of(sum), Integers{} - kLargestAddend);
+#pragma GCC unroll 16
+        for (u32 i = 0; i < kStep; ++i) top = largest(top, exponents[i] + b.exponents[at + i]);
+        const Floats scale = power_of_two(fraction_bits - top);
+        Words parts[2] = {Words(truncated(sum * scale)), {}};
+#pragma GCC unroll 16
+        for (u32 i = 0; i < kStep; ++i) parts[i % 2] += Words(truncated(term(i) * scale));
+        Floats result = cut_to_single(Integers(parts[0]), Integers(parts[1]), top - fraction_bits);
+        if (!all_finite) {
+          Floats plain = sum;
+          for (u32 i = 0; i < kStep; ++i) plain += term(i);
+          result = plain - plain == 0 ? result : Floats(canonical(plain));
+        }
+        sum = product.d.type == Type::kF16 ? from_half(to_half(result)) : result;
+      }
+    }
+  }
+}
+
+void multiply_bytes(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const Product& product = instruction.details<Product>();
+  alignas(64) u32 a[kLargestOfBytes], b[kLargestOfBytes], c[kLargestOfFloats];
+  Survey unused;
+  unpack(warp, product.a, instruction.in, 0, a, unused);
+  unpack(warp, product.b, instruction.in + product.a.slots, 0, b, unused);
+  unpack(warp, product.c, instruction.in + product.a.slots + product.b.slots, 0, c, unused);
+  for (u32 column = 0; column < product.b.columns; ++column) {
+    for (u32 row = 0; row < product.a.rows; row += kWidth) {
+      Words sum = {};
+      for (u32 k = 0; k < product.a.columns; ++k)
+        sum += *reinterpret_cast<const Words*>(a + k * product.a.height + row) *
+               b[column * product.b.height + k];
+      *reinterpret_cast<Words*>(c + column * product.a.height + row) += sum;
+    }
+  }
+  pack(warp, product.d, instruction.out, lanes, c);
+}
+
+}  // namespace
+
+void multiply_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const Product& product = instruction.details<Product>();
+  if (warp.tagged) mark_product(warp, instruction, lanes);
+  const u32 bits = bits_of(product.a.type);
+  if (product.sparse || bits < 8 || bits > 32 || instruction.is(kStaysFinite))
+    return multiply_by_elements(warp, instruction, lanes);
+  if (!is_float(product.a.type)) return multiply_bytes(warp, instruction, lanes);
+
+  Factor a, b;
+  alignas(64) u32 c[kLargestOfFloats];
+  Survey survey;
+  if (product.b.rows < product.b.height)
+    std::fill_n(b.values, product.b.height * product.b.columns, 0);
+  unpack(warp, product.a, instruction.in, kLargestFactor, a.values, survey);
+  unpack(warp, product.b, instruction.in + product.a.slots, kLargestFactor, b.values, survey);
+  unpack(warp, product.c, instruction.in + product.a.slots + product.b.slots, kLargestAddend, c,
+         survey);
+  if (survey.extreme) return multiply_by_elements(warp, instruction, lanes);
+  a.find_exponents(product.a);
+  b.find_exponents(product.b);
+  const bool all_finite = !survey.not_finite && product.d.type != Type::kF16;
+  switch (product.step) {
+    case 4: multiply_floats<4>(product, a, b, c, all_finite); break;
+    case 8: multiply_floats<8>(product, a, b, c, all_finite); break;
+    default: multiply_floats<16>(product, a, b, c, all_finite);
+  }
+  pack(warp, product.d, instruction.out, lanes, c);
+}
+
+}  // namespace kbuild::gpu::VECTORS
