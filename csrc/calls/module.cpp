@@ -139,4 +139,10 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT,
 }  // namespace
 }  // namespace kbuild
 
+// Every std::vector refers to this, and only libstdc++ 11 and later have it. Taking theirs would
+// keep each wheel with a copy of this module from systems such as RHEL 8.
+namespace std {
+void __throw_bad_array_new_length() { throw bad_array_new_length(); }
+}  // namespace std
+
 PyMODINIT_FUNC PyInit__checked() { return PyModuleDef_Init(&kbuild::definition); }

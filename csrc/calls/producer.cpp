@@ -172,7 +172,7 @@ Object Producer::capsule_of(PyObject* tensor, const Stream* stream) {
     if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) return Object::own(capsule);
     PyErr_Clear();
   }
-  Object capsule = Object::own(call(constants.without_version));
+  Object capsule = Object::own(call(stream ? constants.without_version : nullptr));
   takes_max_version_ = false;
   return capsule;
 }

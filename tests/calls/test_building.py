@@ -7,6 +7,7 @@ import pytest
 
 import kbuild
 from kbuild import calls as package
+from kbuild.binary.library import read_library
 from kbuild.calls.stub import stub
 from kbuild.errors import BoundaryMismatch, BuildFailed, InvalidRecipe, MissingExport, WrongBackend
 from tests.calls.unit import RECIPE
@@ -89,6 +90,19 @@ def test_verify_holds_a_bundle_to_the_recipe(copy, old, new, error):
         assert "host" in kbuild.verify(copy.out, **options)
 
 
+def test_calls_survive_a_merge_a_signature_and_a_wheel(copy, cli):
+    parts = [copy.folder / unit for unit in ("host", "gpu")]
+    for part in parts:
+        kbuild.build(copy.recipe, out=part, units=[part.name], arch="8.0", key=copy.key.private)
+    merged, key = copy.folder / "merged", ["--key", copy.key.private]
+    assert cli("merge", *parts, "--out", merged, "--trust", copy.key.public).status == 0
+    assert cli("sign", merged, *key).status == 0
+    assert cli("wheel", merged, *key, "--out", copy.folder, "--trust", copy.key.public).status == 0
+    (wheel,) = copy.folder.glob("*.whl")
+    verified = kbuild.verify(wheel, trust=copy.key.public, recipe=copy.recipe)
+    assert {"axpy", "launch"} <= vars(kbuild.load(verified).calls).keys()
+
+
 def test_a_cpu_unit_has_no_gpu_code(copy):
     copy.write({"typed.cu": ""}).replace("typed.cpp", "typed.cu")
     with pytest.raises(InvalidRecipe, match=r"typed\.cu is GPU code"):
@@ -112,6 +126,11 @@ except RuntimeError as error: print(error)
     assert run(sys.executable, "-IS", "-c", program).stdout == "fail: tile too wide\n"
 
 
+def test_the_extension_keeps_no_wheel_from_an_older_libstdcxx():
+    library = read_library(package.files()["_checked.abi3.so"].read_bytes(), "_checked")
+    assert "GLIBCXX_3.4.29" not in library.symbol_versions
+
+
 def test_a_type_checker_follows_the_stub(built, tmp_path):
     declarations = {"float": "a: f32 = inf", "lambda": ""}
     for unit in kbuild.verify(built.out, trust=built.key.public):
@@ -121,7 +140,7 @@ def test_a_type_checker_follows_the_stub(built, tmp_path):
         "from kernels import axpy, launch, words\n"
         "class Array:\n    def __dlpack__(self) -> None: ...\n"
         "y: Array = axpy(2.0, Array(), y=Array())\n"
-        "launch(y, y, stream=1), words(y, 2.0, out=y)\n"
+        "launch(y, y, stream=1), words(y, lambda_=2.0, out=y)\n"
         "axpy(2.0, [1.0], y)  # type: ignore[arg-type]\n"
         "axpy(2.0, y, y, stream=1)  # type: ignore[call-arg]\n"
     )

@@ -64,6 +64,8 @@ def test_an_argument_may_have_any_name(calls):
     named = {"in": ones(2), "out": ones(2), "lambda": 5, "p0": 10, "self": 20, "where": 40}
     assert calls.words(**named, stride=80).tolist() == [155, 155]
     assert calls.words(ones(1), out=ones(1), checked=False).tolist() == [-1]
+    assert calls.words(in_=ones(1), lambda_=4, out=ones(1)).tolist() == [3]
+    assert list(inspect.signature(calls.words).parameters)[:3] == ["in_", "lambda_", "out"]
     with pytest.raises(TypeError, match="words: out: expected an argument, got none"):
         calls.words(ones(1))
 
@@ -73,6 +75,14 @@ def test_a_tensor_that_is_left_out_is_null_and_has_no_size(declare):
     assert call()[:4] == [0, 0, 0, 0]
     x = np.ones(9)[::3]
     assert call(x)[:4] == [1, x.ctypes.data, 3, 3]
+
+
+def test_a_producer_whose_export_takes_no_arguments(calls):
+    class Oldest:
+        def __dlpack__(self):
+            return ones(2).__dlpack__()
+
+    assert calls.axpy(1.0, Oldest(), ones(2)).tolist() == [2, 2]
 
 
 def test_scratch_may_be_longer_or_give_its_own_size(declare):

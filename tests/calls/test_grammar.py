@@ -66,12 +66,14 @@ def test_a_condition(condition, holds_for):
 
 @pytest.fixture
 def refusal(tmp_path):
-    def refusal(call, unit=""):
+    def refusal(call, unit="", export="f"):
         head = '[bundle]\nname = "a"\nversion = "1"\n[units.u]\noperator = "u"\nsources = ["u.c"]'
-        (tmp_path / "kbuild.toml").write_text(f"{head}\n{unit}\n[units.u.calls]\nf = {call}\n")
+        (tmp_path / "kbuild.toml").write_text(
+            f"{head}\n{unit}\n[units.u.calls]\n{export} = {call}\n"
+        )
         with pytest.raises(InvalidRecipe) as caught:
             load_recipe(tmp_path / "kbuild.toml")
-        assert caught.value.place.startswith("units.u.calls.f")
+        assert caught.value.place.startswith(f"units.u.calls.{export}")
         return str(caught.value)
 
     return refusal
@@ -145,6 +147,11 @@ def test_a_fault_in_the_long_form(refusal, keys, words):
 
 def test_a_unit_for_the_cpu_has_no_stream(refusal):
     assert "has no GPU" in refusal('"stream"', unit='device = "cpu"')
+
+
+@pytest.mark.parametrize("export", ["delete", "__dict__"])
+def test_a_name_that_no_call_can_have(refusal, export):
+    assert "name" in refusal('""', export=export)
 
 
 WORDS = "x n T : := = , | [ ] ( ) * ? - / -> < in or 0 1 i32 f32 out status where stride stream"

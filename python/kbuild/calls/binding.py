@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from itertools import dropwhile
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from . import _checked
 from .declaration import Declaration
 from .errors import CallFailed, wrong_argument
 from .parser import parse
-from .stub import default_of, docstring, is_optional
+from .stub import default_of, docstring, is_optional, spellable_names
 from .table import table
 
 
@@ -88,7 +89,22 @@ def bind(export: str, library: OpenUnit, conduct: Conduct = _USUAL) -> Callable[
         conduct.check_gpu,
         _REQUIRED,
     )
-    return _with_signature(checked, export, declaration)
+    function = _with_signature(checked, export, declaration)
+    declared = (each.name for each in declaration.arguments)
+    pairs = zip(declared, spellable_names(declaration), strict=True)
+    renamed = {name: spelling for name, spelling in pairs if name != spelling}
+    return _with_aliases(function, renamed) if renamed else function
+
+
+def _with_aliases(function: Callable[..., Any], aliases: dict[str, str]) -> Callable[..., Any]:
+    """An argument `lambda` is typed as `lambda_`, but a program may pass it as declared."""
+
+    @wraps(function)
+    def call(*arguments: object, **keywords: object) -> Any:
+        aliased = {aliases[name]: keywords.pop(name) for name in aliases.keys() & keywords}
+        return function(*arguments, **keywords, **aliased)
+
+    return call
 
 
 def _with_signature(
@@ -96,7 +112,7 @@ def _with_signature(
 ) -> Callable[..., Any]:
     """A real function, so that Python itself sorts out keywords and defaults, at its own speed.
 
-    Its source has numbered names. The declared ones are put in afterwards, and may be keywords.
+    Its source has numbered names. The declared ones are put in afterwards, so none is read as code.
     """
     names = [each.name for each in declaration.arguments]
     numbered = [f"p{place}" for place in range(len(names))]
@@ -110,7 +126,7 @@ def _with_signature(
     scope: dict[str, Any] = {"checked": checked, "__name__": __name__}
     exec(compile(source, f"<declared call {export}>", "exec"), scope)
     code = scope["call"].__code__.replace(
-        co_name=export, co_qualname=export, co_varnames=(*names, *stream)
+        co_name=export, co_qualname=export, co_varnames=(*spellable_names(declaration), *stream)
     )
     last = dropwhile(lambda each: not is_optional(each), declaration.arguments)
     defaults = tuple(default_of(each) if is_optional(each) else _REQUIRED for each in last)

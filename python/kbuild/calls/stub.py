@@ -79,14 +79,11 @@ def _definition(export: str, declaration: Declaration) -> str:
     outputs, names = declaration.outputs, spellable_names(declaration)
     # A lone output keeps its own type, whichever framework's that is.
     lone = outputs[0] if len(outputs) == 1 and not outputs[0].optional else None
-    parameters, has_defaults, by_position = [], False, 0
+    parameters, has_defaults = [], False
     for name, argument in zip(names, declaration.arguments, strict=True):
         has_defaults |= is_optional(argument)
         annotation = "_Out" if argument is lone else _annotation(argument)
         parameters.append(f"{name}: {annotation}" + f" = {_default(argument)}" * has_defaults)
-        by_position = by_position if name == argument.name else len(parameters)
-    if by_position:
-        parameters.insert(by_position, "/")
     if declaration.takes_stream:
         parameters += ["*", "stream: _builtins.object = None"]
     several = f"_builtins.tuple[{', '.join('_typing.Any' for _ in outputs)}]"

@@ -12,12 +12,19 @@ from kbuild.calls.parser import parse
 from kbuild.recipe.model import Call, ExampleValue, Fault, Unit
 from kbuild.spelling import suggestion
 
+# Names that a C function may have, and a C++ one may not.
+_RESERVED = """and bitand bitor catch class compl concept delete explicit export friend kbuild
+mutable namespace new not operator or private protected public requires std template this throw try
+typeid typename using virtual xor""".split()  # noqa: SIM905
+
 
 def call_faults(place: str, unit: Unit) -> Iterator[Fault]:
     for export, call in unit.call_records.items():
         here = f"{place}.calls.{export}"
         if export.startswith("__"):
             yield here, "C and Python both keep such names for themselves; drop an underscore"
+        if export in _RESERVED:
+            yield here, "the header of the prototypes is C++ too, where this name is taken"
         try:
             declaration = parse(call.signature)
         except BadDeclaration as error:
