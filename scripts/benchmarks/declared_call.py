@@ -38,7 +38,7 @@ int __tvm_ffi_add(void* self, const TVMFFIAny* given, int32_t count, TVMFFIAny* 
   return add(x->data, y->data, z->data, x->shape[0]);
 }
 """
-ROUNDS, CALLS = 30, 10_000
+ROUNDS, CALLS = 600, 500  # short, so that some round of each runs undisturbed
 
 
 def measure(context: Context) -> list[Figure]:
