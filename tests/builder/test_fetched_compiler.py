@@ -158,6 +158,14 @@ def test_the_order_of_compilers(toolkit_root, tmp_path, monkeypatch):
     assert (chosen(), chosen(cuda="13.2")) == (tmp_path, later)
 
 
+@pytest.mark.slow
+def test_units_for_the_cpu_fetch_no_compiler_and_are_the_same_with_one(project, monkeypatch):
+    with_toolkit = project.extend('device = "cpu"').digest()
+    monkeypatch.setattr(choice, "installed_wheels", lambda: None)
+    monkeypatch.setattr(choice, "fetched_toolkit", None)
+    assert (project.digest(), project.call()) == (with_toolkit, 42)
+
+
 @pytest.mark.parametrize(
     ("change", "release"),
     [

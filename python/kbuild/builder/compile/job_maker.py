@@ -51,6 +51,10 @@ class JobMaker:
     def _unit(self) -> Unit:
         return self.recipe.units[self.planned.name]
 
+    @property
+    def _is_for_a_gpu(self) -> bool:
+        return self._unit.device != "cpu"
+
     def _sources(self) -> Iterator[tuple[str, WorkItem, Path]]:
         """An item has several for a glob inside a pin, which the plan could not expand."""
         for item in self.planned.work_items:
@@ -101,7 +105,11 @@ class JobMaker:
             backend=self._unit.device,
             abi_version=self._unit.abi_version,
             inputs_digest=generated.PENDING_DIGEST,
-            toolchain=self.tools.versions,
+            toolchain={
+                tool: version
+                for tool, version in self.tools.versions.items()
+                if tool != "nvcc" or self._is_for_a_gpu
+            },
         )
         job_id = f"{record.unit}.{_DESCRIPTOR}"
         headers = [file for pattern in self._unit.headers for file in self._files(pattern)]
@@ -156,7 +164,8 @@ class JobMaker:
         unit, folder = self._unit, f"jobs/{self.planned.name}"
         searched = self._folders(unit.library_dirs, "library")
         needs, cuda = list(compiles), [job for job in compiles if job.language == "CUDA"]
-        names = [*unit.libraries, *[_DEVICE_RUNTIME] * unit.relocatable, "cudart"]
+        runtimes = [*[_DEVICE_RUNTIME] * unit.relocatable, "cudart"] if self._is_for_a_gpu else []
+        names = [*unit.libraries, *runtimes]
         paths = filter(None, (self.tools.library(name, searched) for name in names))
         libraries = {f"{folder}/libraries/{path.name}": path for path in paths}
         if unit.relocatable and cuda:

@@ -6,7 +6,7 @@ from pathlib import Path
 from kbuild.builder.compile.plan import Plan
 from kbuild.builder.progress import Progress
 from kbuild.builder.settings import CompilerSetting
-from kbuild.builder.toolchain.compilers import Toolchain
+from kbuild.builder.toolchain.compilers import HostToolchain, Toolchain
 from kbuild.builder.toolchain.host import find_host_compiler, glibc_of
 from kbuild.builder.toolchain.limits import compiler_objection, glibc_clash
 from kbuild.builder.toolchain.wheels import (
@@ -65,6 +65,8 @@ def toolchain_for(
     glibc = glibc_of(host.path) if cuda_units or not installed_wheels() else None
     chosen = choose(asked, glibc)
     if isinstance(chosen, PinnedRelease):
+        if not asked.cuda and all(recipe.units[unit.name].device == "cpu" for unit in plan.units):
+            return HostToolchain()
         if cuda_units and not chosen.works_with(glibc):
             raise _too_new(glibc, chosen.release)
         chosen = fetched_toolkit(chosen, vendored, progress)

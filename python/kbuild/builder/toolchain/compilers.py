@@ -89,6 +89,14 @@ class Toolchain:
             )
 
 
+class HostToolchain(Toolchain):
+    """The host compiler alone, so that units for the CPU download no toolkit."""
+
+    def __init__(self) -> None:
+        self.root = self.target = Path(os.devnull)
+        self.version, self.release = "none", (0, 0)
+
+
 def _library_in(folder: Path, name: str) -> Path | None:
     """Shared before static. NVIDIA's wheels have no unversioned names."""
     return next(chain(sorted(folder.glob(f"lib{name}.so*")), folder.glob(f"lib{name}.a")), None)
