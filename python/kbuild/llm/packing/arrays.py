@@ -73,9 +73,11 @@ def multiple_of(name: str, what: str, extent: int, step: int) -> None:
 
 def narrowed(name: str, array: Array, dtype: str, factor: float = 1.0) -> Array:
     """The array times `factor` in a narrower type, which must hold every value."""
+    if array.dtype == dtype and factor == 1 and np.isfinite(array).all():
+        return array
     wide = array.astype(np.float64)
     limit = float(ml_dtypes.finfo(dtype).max) / factor  # type: ignore[no-untyped-call]
-    largest = float(np.abs(wide).max())
+    largest = float(np.abs(wide).max(initial=0))
     if not largest <= limit:  # also true of NaN
         expected = f"finite values up to {limit:g}, the most that the {dtype} kernels take"
         raise BoundaryMismatch(name, expected, f"{largest:g}")

@@ -1,37 +1,17 @@
-"""FP8 and FP4 checkpoints, which store a matrix as [N, K]. A weight is value * scale.
-
-The kernels widen a small float by moving its bits into place, which leaves it too small by the
-difference of the two exponent biases. The scales made here carry that factor.
-"""
-
-import math
-from dataclasses import replace
+"""FP8 and FP4 checkpoints, which store a matrix as [N, K]. A weight is value * scale."""
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kbuild.errors import BoundaryMismatch
-from kbuild.llm.packing.arrays import (
-    E4M3,
-    FLOATS,
-    Array,
-    Half,
-    as_array,
-    checked,
-    multiple_of,
-    narrowed,
-    one_of,
-)
-from kbuild.llm.packing.layouts import unpack_words
-from kbuild.llm.packing.weight import Weight, assemble
+from kbuild.llm.packing.arrays import E4M3, FLOATS, Array, Half, as_array, checked, multiple_of
+from kbuild.llm.packing.assembly import assemble
+from kbuild.llm.packing.matrix import Matrix
+from kbuild.llm.packing.weight import Weight
+from kbuild.llm.packing.words import words_from_bytes
 
-_EXPONENT_BIAS = {"float16": 15, "bfloat16": 127}
-_E4M3_BIAS, _E2M1_BIAS = 7, 1
-_E4M3_MAX = 448
 _FP8_BLOCK, _MXFP4_GROUP, _NVFP4_GROUP = 128, 32, 16
-# The kernel reads an NVFP4 scale as an unsigned E5M3, worth this many times the checkpoint's.
-_E5M3_FACTOR = 128
 
 
 def fp8(
@@ -48,7 +28,7 @@ def fp8(
     if scales.size == 1:
         scales = scales.reshape(1).repeat(len(weight))
     scales = checked("scales", scales, FLOATS, (len(weight), 1)[: max(scales.ndim, 1)])
-    return _fp8(weight, scales.reshape(1, -1), -1, bias, dtype, pad)
+    return assemble(fp8_matrix(weight, scales.reshape(-1, 1)), bias, dtype, pad)
 
 
 def block_fp8(
@@ -67,23 +47,15 @@ def block_fp8(
     n, scales = len(weight), as_array(scales)
     rows = 1 if scales.shape[:1] == (n,) else _FP8_BLOCK
     blocks = -(-n // rows), -(-weight.shape[1] // _FP8_BLOCK)
-    by_column = checked("scales", scales, FLOATS, blocks).repeat(rows, axis=0)[:n]
-    return _fp8(weight, by_column.T, _FP8_BLOCK, bias, dtype, pad)
+    by_channel = checked("scales", scales, FLOATS, blocks).repeat(rows, axis=0)[:n]
+    return assemble(fp8_matrix(weight, by_channel), bias, dtype, pad)
 
 
 def mxfp4(
     blocks: ArrayLike, scales: ArrayLike, *, bias: ArrayLike | None = None, pad: bool = False
 ) -> Weight[Array]:
     """One expert, for bfloat16: bytes [N, K / 2] or [N, K / 32, 16], and E8M0 [N, K / 32]."""
-    blocks = as_array(blocks)
-    if blocks.ndim == 3 and blocks.shape[2] == _MXFP4_GROUP // 2:
-        blocks = blocks.reshape(len(blocks), -1)
-    values = _fp4_values("blocks", blocks, _MXFP4_GROUP)
-    k, n = values.shape
-    scales = checked("scales", scales, ("float8_e8m0fnu", "uint8"), (n, k // _MXFP4_GROUP))
-    exponents = scales.view(np.uint8).T
-    bias = np.zeros(n) if bias is None else bias  # the kernel always adds one
-    return assemble("mxfp4", _MXFP4_GROUP, values, exponents, bias=bias, dtype="bfloat16", pad=pad)
+    return assemble(mxfp4_matrix(blocks, scales), bias, "bfloat16", pad)
 
 
 def nvfp4(
@@ -99,44 +71,37 @@ def nvfp4(
 
     That is ModelOpt's `weight_scale_2`, or 1 / `weight_global_scale` of compressed-tensors.
     """
-    one_of("dtype", dtype, _EXPONENT_BIAS)
-    values = _fp4_values("weight", weight, _NVFP4_GROUP)
-    k, n = values.shape
+    return assemble(nvfp4_matrix(weight, scales, global_scale), bias, dtype, pad)
+
+
+def fp8_matrix(weight: Array, scales: Array) -> Matrix:
+    """Scales are [N, 1] or [N, K / 128]."""
+    group_size = -1 if scales.shape[1] == 1 else _FP8_BLOCK
+    words = words_from_bytes(weight.view(np.uint8))
+    return Matrix("fp8", weight.shape[1], group_size, words, scales.T)
+
+
+def mxfp4_matrix(blocks: ArrayLike, scales: ArrayLike) -> Matrix:
+    blocks = as_array(blocks)
+    if blocks.ndim == 3 and blocks.shape[2] == _MXFP4_GROUP // 2:
+        blocks = blocks.reshape(len(blocks), -1)
+    words, k, n = _fp4_words("blocks", blocks, _MXFP4_GROUP)
+    scales = checked("scales", scales, ("float8_e8m0fnu", "uint8"), (n, k // _MXFP4_GROUP))
+    return Matrix("mxfp4", k, _MXFP4_GROUP, words, scales.view(np.uint8).T)
+
+
+def nvfp4_matrix(weight: ArrayLike, scales: ArrayLike, global_scale: ArrayLike) -> Matrix:
+    words, k, n = _fp4_words("weight", weight, _NVFP4_GROUP)
     scales = checked("scales", scales, E4M3, (n, k // _NVFP4_GROUP))
     real = scales.view(ml_dtypes.float8_e4m3fn).astype(np.float32).T
     if not real.min() >= 0:
         raise BoundaryMismatch("scales", "no negative value and no NaN", f"{real.min():g}")
-    encoded, gain = _as_e5m3(real, dtype)
-    factor = 2.0 ** (_EXPONENT_BIAS[dtype] - _E2M1_BIAS) / gain
     overall = checked("global_scale", as_array(global_scale).reshape(-1), FLOATS, (1,))
-    return replace(
-        assemble("nvfp4", _NVFP4_GROUP, values, encoded, bias=bias, dtype=dtype, pad=pad),
-        global_scale=narrowed("global_scale", overall, "float32", factor),
-    )
+    return Matrix("nvfp4", k, _NVFP4_GROUP, words, real, global_scale=overall)
 
 
-def _fp8(
-    weight: Array, scales: Array, group_size: int, bias: ArrayLike | None, dtype: Half, pad: bool
-) -> Weight[Array]:
-    one_of("dtype", dtype, _EXPONENT_BIAS)
-    scales = narrowed("scales", scales, dtype, 2.0 ** (_EXPONENT_BIAS[dtype] - _E4M3_BIAS))
-    values = weight.view(np.uint8).T
-    return assemble("fp8", group_size, values, scales, bias=bias, dtype=dtype, pad=pad)
-
-
-def _fp4_values(name: str, pairs: ArrayLike, group_size: int) -> Array:
-    values = unpack_words(checked(name, pairs, ("uint8",), ("N", "K / 2")), 4).T
-    multiple_of(name, "K", len(values), group_size)
-    return values
-
-
-def _as_e5m3(scales: Array, dtype: Half) -> tuple[Array, float]:
-    """The scales' bytes for the kernel, and the power of two by which they have grown."""
-    gain = float(_E5M3_FACTOR)
-    if dtype == "bfloat16" and scales.any():
-        # Widening to bfloat16 works only on values of 2 or more. Moving the largest scale to the
-        # top of the range leaves out only those some 2**14 times smaller, which count as zero.
-        gain *= 2 ** math.floor(math.log2(_E4M3_MAX / scales.max()))
-        scales = np.where(scales * gain >= 2, scales, 0)
-    halves = (scales * gain).astype(np.float16).view(np.uint16)
-    return (halves >> 7).astype(np.uint8), gain
+def _fp4_words(name: str, pairs: ArrayLike, group_size: int) -> tuple[Array, int, int]:
+    pairs = checked(name, pairs, ("uint8",), ("N", "K / 2"))
+    n, k = len(pairs), 2 * pairs.shape[1]
+    multiple_of(name, "K", k, group_size)
+    return words_from_bytes(pairs), k, n

@@ -1,6 +1,5 @@
 """Integer checkpoints: GPTQ, AWQ and compressed-tensors. A weight is (q - zero) * scale."""
 
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -15,13 +14,13 @@ from kbuild.llm.packing.arrays import (
     Half,
     as_array,
     checked,
-    narrowed,
     one_of,
-    spell,
     within,
 )
-from kbuild.llm.packing.layouts import padded_shape, unpack_words
-from kbuild.llm.packing.weight import Format, Weight, assemble
+from kbuild.llm.packing.assembly import assemble
+from kbuild.llm.packing.matrix import Matrix
+from kbuild.llm.packing.weight import Format, Weight
+from kbuild.llm.packing.words import filled_word, unpack_words, words_from_awq, words_from_values
 
 _GROUP_SIZES = (32, 64, 128)
 
@@ -42,37 +41,9 @@ def integers(
     Without `zeros`, the zero is the middle of the range: 8 or 128.
     """
     one_of("bits", bits, (4, 8))
-    one_of("dtype", dtype, ("float16", "bfloat16"))
     q = within("q", checked("q", q, INTEGERS, ("K", "N")), 0, 2**bits - 1)
-    q = q.astype(np.uint8, copy=False)
-    k, n = q.shape
-    scales = narrowed("scales", checked("scales", scales, FLOATS, ("groups", n)), dtype)
-    groups = len(scales)
-    format: Format = "u4b8" if bits == 4 else "u8b128"
-    if zeros is not None:
-        if bits != 4:
-            raise BoundaryMismatch("zeros", "none, as the 8-bit kernels are symmetric", "some")
-        zeros = within("zeros", checked("zeros", zeros, INTEGERS, (groups, n)), 0, 15)
-        format = "u4"
-
-    size = k if groups == 1 else next((g for g in _GROUP_SIZES if -(-k // g) == groups), 0)
-    in_order = np.arange(k) // size if size else None
-    if g_idx is not None:
-        g_idx = within("g_idx", checked("g_idx", g_idx, INTEGERS, (k,)), 0, groups - 1)
-    if g_idx is None or (in_order is not None and np.array_equal(g_idx, in_order)):
-        if not size:
-            expected = f"one group, or groups of 32, 64 or 128 of the {k} rows"
-            raise BoundaryMismatch("scales", expected, f"{groups} groups")
-        return assemble(format, size, q, scales, zeros=zeros, bias=bias, dtype=dtype, pad=pad)
-
-    if padded_shape(k, n) != (k, n):
-        raise BoundaryMismatch("weight", "whole tiles: act-order is never padded", spell((k, n)))
-    perm = np.argsort(g_idx, kind="stable").astype(np.int32)
-    sorted_groups = g_idx[perm].astype(np.int32)
-    if in_order is None or k % size or not np.array_equal(sorted_groups, in_order):
-        size = 0
-    weight = assemble(format, size, q[perm], scales, zeros=zeros, bias=bias, dtype=dtype, pad=False)
-    return replace(weight, g_idx=sorted_groups, perm=perm)
+    words = words_from_values(q.astype(np.uint8, copy=False), bits)
+    return assemble(integer_matrix(words, len(q), bits, scales, zeros, g_idx), bias, dtype, pad)
 
 
 def gptq(
@@ -88,17 +59,8 @@ def gptq(
     pad: bool = False,
 ) -> Weight[Array]:
     """A GPTQ layer, or a shard of one: qweight is [K * bits / 32, N]."""
-    one_of("bits", bits, (4, 8))
-    one_of("checkpoint_format", checkpoint_format, ("gptq", "gptq_v2"))
-    qweight = checked("qweight", qweight, WORDS, ("K * bits / 32", "N"))
-    n = qweight.shape[1]
-    scales = checked("scales", scales, FLOATS, ("groups", n))
-    zeros = None
-    if qzeros is not None:
-        qzeros = checked("qzeros", qzeros, WORDS, (len(scales), -(-n * bits // 32)))
-        zeros = _gptq_zeros(qzeros, n, bits, checkpoint_format)
-    q = unpack_words(qweight.T, bits).T
-    return integers(q, scales, bits=bits, zeros=zeros, g_idx=g_idx, bias=bias, dtype=dtype, pad=pad)
+    matrix = gptq_matrix(qweight, scales, qzeros, g_idx, bits, checkpoint_format)
+    return assemble(matrix, bias, dtype, pad)
 
 
 def awq(
@@ -111,11 +73,7 @@ def awq(
     pad: bool = False,
 ) -> Weight[Array]:
     """An AWQ layer of the `gemm` version: qweight is [K, N / 8] and qzeros [groups, N / 8]."""
-    qweight = checked("qweight", qweight, WORDS, ("K", "N / 8"))
-    words = qweight.shape[1]
-    scales = checked("scales", scales, FLOATS, ("groups", 8 * words))
-    zeros = _unpack_awq(checked("qzeros", qzeros, WORDS, (len(scales), words)))
-    return integers(_unpack_awq(qweight), scales, zeros=zeros, bias=bias, dtype=dtype, pad=pad)
+    return assemble(awq_matrix(qweight, scales, qzeros), bias, dtype, pad)
 
 
 def compressed_tensors(
@@ -133,21 +91,89 @@ def compressed_tensors(
 
     The zero points are packed along N, or are signed bytes in the shape of the scales.
     """
+    matrix = compressed_matrix(weight_packed, weight_scale, zero_point, g_idx, bits)
+    return assemble(matrix, bias, dtype, pad)
+
+
+def integer_matrix(
+    words: Array,
+    k: int,
+    bits: int,
+    scales: ArrayLike,
+    zeros: ArrayLike | None = None,
+    g_idx: ArrayLike | None = None,
+) -> Matrix:
+    """A `g_idx` that leaves each row in its own group is dropped."""
+    n = words.shape[1]
+    scales = checked("scales", scales, FLOATS, ("groups", n))
+    groups = len(scales)
+    format: Format = "u4b8" if bits == 4 else "u8b128"
+    if zeros is not None:
+        if bits != 4:
+            raise BoundaryMismatch("zeros", "none, as the 8-bit kernels are symmetric", "some")
+        zeros = within("zeros", checked("zeros", zeros, INTEGERS, (groups, n)), 0, 15)
+        format = "u4"
+
+    size = k if groups == 1 else next((g for g in _GROUP_SIZES if -(-k // g) == groups), 0)
+    if g_idx is not None:
+        g_idx = within("g_idx", checked("g_idx", g_idx, INTEGERS, (k,)), 0, groups - 1)
+        if size and np.array_equal(g_idx, np.arange(k) // size):
+            g_idx = None
+    elif not size:
+        expected = f"one group, or groups of 32, 64 or 128 of the {k} rows"
+        raise BoundaryMismatch("scales", expected, f"{groups} groups")
+    size = -1 if groups == 1 else size
+    return Matrix(format, k, size, words.view(np.uint32), scales, zeros, g_idx=g_idx)
+
+
+def gptq_matrix(
+    qweight: ArrayLike,
+    scales: ArrayLike,
+    qzeros: ArrayLike | None,
+    g_idx: ArrayLike | None,
+    bits: int,
+    checkpoint_format: str,
+) -> Matrix:
+    one_of("bits", bits, (4, 8))
+    one_of("checkpoint_format", checkpoint_format, ("gptq", "gptq_v2"))
+    qweight = checked("qweight", qweight, WORDS, ("K * bits / 32", "N"))
+    n = qweight.shape[1]
+    scales = checked("scales", scales, FLOATS, ("groups", n))
+    zeros = None
+    if qzeros is not None:
+        qzeros = checked("qzeros", qzeros, WORDS, (len(scales), -(-n * bits // 32)))
+        zeros = _gptq_zeros(qzeros, n, bits, checkpoint_format)
+    return integer_matrix(qweight, len(qweight) * 32 // bits, bits, scales, zeros, g_idx)
+
+
+def awq_matrix(qweight: ArrayLike, scales: ArrayLike, qzeros: ArrayLike) -> Matrix:
+    qweight = checked("qweight", qweight, WORDS, ("K", "N / 8"))
+    k, words = qweight.shape
+    scales = checked("scales", scales, FLOATS, ("groups", 8 * words))
+    zeros = _unpack_awq(checked("qzeros", qzeros, WORDS, (len(scales), words)))
+    return integer_matrix(words_from_awq(qweight), k, 4, scales, zeros)
+
+
+def compressed_matrix(
+    weight_packed: ArrayLike,
+    weight_scale: ArrayLike,
+    zero_point: ArrayLike | None,
+    g_idx: ArrayLike | None,
+    bits: int,
+) -> Matrix:
     one_of("bits", bits, (4, 8))
     words = checked("weight_packed", weight_packed, WORDS, ("N", "K * bits / 32"))
-    n = len(words)
+    n, k = len(words), words.shape[1] * 32 // bits
     scales = checked("weight_scale", _for_each_row(weight_scale, n), FLOATS, (n, "groups")).T
     zeros = None if zero_point is None else _compressed_zeros(zero_point, bits, *scales.shape)
-    q = unpack_words(words, bits).T
-    return integers(q, scales, bits=bits, zeros=zeros, g_idx=g_idx, bias=bias, dtype=dtype, pad=pad)
+    return integer_matrix(words.T, k, bits, scales, zeros, g_idx)
 
 
 def _gptq_zeros(qzeros: Array, n: int, bits: int, checkpoint_format: str) -> Array | None:
     """The real zero points, or None for a symmetric layer."""
     offset = 1 if checkpoint_format == "gptq" else 0
     # The first format subtracts 0x11111111 (or 0x01010101) from each word: a 0 borrows.
-    ones = np.uint32(offset * (2**32 - 1) // (2**bits - 1))
-    zeros = unpack_words(qzeros.astype(np.uint32) + ones, bits)[:, :n]
+    zeros = unpack_words(qzeros.astype(np.uint32) + filled_word(offset, bits), bits)[:, :n]
     middle = 2 ** (bits - 1)
     if (zeros == middle).all():
         return None

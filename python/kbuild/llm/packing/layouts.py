@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 from kbuild.llm.formats import MARLIN_TILES
 from kbuild.llm.formats.weights import round_up
 from kbuild.llm.packing.arrays import FLOATS, INTEGERS, Array, checked, multiple_of, one_of, within
-
-TILE_K, TILE_N = 16, 64
+from kbuild.llm.packing.words import TILE_K, TILE_N, pack_words, tile, words_from_values
 
 
 def tile_weights(values: ArrayLike, bits: int = 4) -> Array:
@@ -19,13 +18,7 @@ def tile_weights(values: ArrayLike, bits: int = 4) -> Array:
     k, n = matrix.shape
     multiple_of("values", "K", k, TILE_K)
     multiple_of("values", "N", n, TILE_N)
-    # In a tile, row = 8 * half + 2 * pair + odd and column = 16 * block + 8 * side + lane.
-    # The thread 4 * lane + pair of a warp holds every half, odd, block and side.
-    split = matrix.astype(np.uint8, copy=False).reshape(k // TILE_K, 2, 4, 2, n // TILE_N, 4, 2, 8)
-    tile_k, half, pair, odd, tile_n, block, side, lane = range(8)
-    fragment = (odd, side, half) if bits == 4 else (side, odd, half)
-    ordered = split.transpose(tile_k, tile_n, lane, pair, block, *fragment)
-    return pack_words(ordered.reshape(k // TILE_K, -1), bits)
+    return tile(words_from_values(matrix.astype(np.uint8, copy=False), bits), bits)
 
 
 def permute_scales(scales: ArrayLike) -> Array:
@@ -64,17 +57,3 @@ def padded_shape(k: int, n: int, group_size: int = -1) -> tuple[int, int]:
         for step_k, step_n in MARLIN_TILES
     )
     return min(shapes, key=lambda shape: (math.prod(shape), sum(shape)))
-
-
-def pack_words(values: Array, bits: int) -> Array:
-    """Bytes of `bits` each, along the last axis, into int32 words; the first lands lowest."""
-    packed = values[..., ::2] | values[..., 1::2] << 4 if bits == 4 else values
-    return np.ascontiguousarray(packed).view(np.int32)
-
-
-def unpack_words(words: Array, bits: int) -> Array:
-    """The inverse of `pack_words`, for words of any width."""
-    packed = np.ascontiguousarray(words).view(np.uint8)
-    if bits == 8:
-        return packed
-    return np.stack([packed & 15, packed >> 4], axis=-1).reshape(*words.shape[:-1], -1)

@@ -5,19 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from kbuild.errors import BoundaryMismatch
-from kbuild.llm.packing import layouts
-from kbuild.llm.packing.arrays import FLOATS, Array, Half, checked, narrowed, spell
+from kbuild.llm.packing.arrays import Array, Half, spell
+from kbuild.llm.packing.words import TILE_K
 
 Tensor = TypeVar("Tensor", covariant=True)
 Moved = TypeVar("Moved")
 Format: TypeAlias = Literal["u4b8", "u4", "u8b128", "fp8", "nvfp4", "mxfp4"]
 
 _TENSORS = ("values", "scales", "zeros", "bias", "g_idx", "perm", "global_scale")
-_BITS = {"u4b8": 4, "u4": 4, "u8b128": 8, "fp8": 8, "nvfp4": 4, "mxfp4": 4}
-_ZERO_CODE = {"u4b8": 8, "u8b128": 128}
+BITS = {"u4b8": 4, "u4": 4, "u8b128": 8, "fp8": 8, "nvfp4": 4, "mxfp4": 4}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,11 +35,11 @@ class Weight(Generic[Tensor]):
 
     @property
     def k(self: "Weight[Any]") -> int:
-        return int(self.values.shape[-2]) * layouts.TILE_K
+        return int(self.values.shape[-2]) * TILE_K
 
     @property
     def n(self: "Weight[Any]") -> int:
-        return int(self.values.shape[-1]) * 2 // _BITS[self.format]
+        return int(self.values.shape[-1]) * 2 // BITS[self.format]
 
     def to(self: "Weight[Any]", put: Callable[[Any], Moved]) -> "Weight[Moved]":
         """This weight with `put`, such as `cupy.asarray`, applied to each of its tensors."""
@@ -68,53 +66,6 @@ def stack(weights: Iterable[Weight[Array]]) -> Weight[Array]:
         for name in _tensors(experts[0])
     }
     return replace(experts[0], **stacked)
-
-
-def assemble(
-    format: Format,
-    group_size: int,
-    values: Array,
-    scales: Array,
-    *,
-    zeros: Array | None = None,
-    bias: ArrayLike | None,
-    dtype: Half,
-    pad: bool,
-) -> Weight[Array]:
-    """Lay out `values` [K, N] with `scales` and `zeros` [groups, N], padded if need be."""
-    k, n = values.shape
-    if len(scales) == 1 and format not in ("nvfp4", "mxfp4"):
-        group_size = -1
-    padded_k, padded_n = layouts.padded_shape(k, n, group_size)
-    if (padded_k, padded_n) != (k, n) and not pad:
-        expected = f"[K, N] in whole tiles and groups (pad=True makes it {[padded_k, padded_n]})"
-        raise BoundaryMismatch("weight", expected, spell((k, n)))
-    groups = padded_k // group_size if group_size > 0 else len(scales)
-
-    # New rows may share a real scale, so they take the code that is worth zero.
-    tiles = _extended(values, padded_k, padded_n, _ZERO_CODE.get(format, 0))
-    if zeros is not None:
-        tiles[k:, :n] = zeros[-1]
-        zeros = layouts.pack_zero_points(_extended(zeros, groups, padded_n))
-    if bias is not None:
-        row = narrowed("bias", checked("bias", bias, FLOATS, (n,)), dtype)
-        bias = layouts.permute_bias(_extended(row[None], 1, padded_n)[0])
-    permute = layouts.permute_byte_scales if scales.itemsize == 1 else layouts.permute_scales
-    return Weight(
-        format,
-        group_size,
-        layouts.tile_weights(tiles, _BITS[format]),
-        permute(_extended(scales, groups, padded_n)),
-        zeros,
-        bias,
-        dtype=dtype,
-    )
-
-
-def _extended(matrix: Array, rows: int, columns: int, fill: int = 0) -> Array:
-    extended = np.full((rows, columns), fill, matrix.dtype)
-    extended[: matrix.shape[0], : matrix.shape[1]] = matrix
-    return extended
 
 
 def _tensors(weight: Weight[Any]) -> dict[str, Any]:
