@@ -37,6 +37,7 @@ __all__ = [
     "MissingArtifact",
     "MissingCapability",
     "MissingExport",
+    "PackedLayer",
     "ProductMismatch",
     "UnexpectedExport",
     "UnsupportedTarget",
@@ -46,6 +47,7 @@ __all__ = [
     "build",
     "inspect",
     "load",
+    "load_layers",
     "packing",
     "plan",
     "verify",
@@ -54,11 +56,13 @@ __all__ = [
 # Imported on first use, so that each command pays only for what it runs.
 _HOMES = {
     "Kernels": "kbuild.llm.kernels",
+    "PackedLayer": "kbuild.llm.loading.reader",
     "VerifiedBundle": "kbuild.resolver.verified",
     "admit": "kbuild.api.admit",
     "build": "kbuild.api.build",
     "inspect": "kbuild.api.inspect",
     "load": "kbuild.api.load",
+    "load_layers": "kbuild.layers",
     "plan": "kbuild.api.plan",
     "verify": "kbuild.api.verify",
 }
@@ -71,7 +75,9 @@ if TYPE_CHECKING:
     from kbuild.api.load import load
     from kbuild.api.plan import plan
     from kbuild.api.verify import verify
+    from kbuild.layers import load_layers
     from kbuild.llm.kernels import Kernels
+    from kbuild.llm.loading.reader import PackedLayer
     from kbuild.resolver.verified import VerifiedBundle
 else:
 

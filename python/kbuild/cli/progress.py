@@ -88,6 +88,7 @@ def _start_bar() -> "RichProgress":
         progress.TextColumn("{task.description}", markup=False),
         console=console.Console(stderr=True),
         transient=True,
+        redirect_stdout=False,  # a program may print between the layers that it loads
         refresh_per_second=2,
     )
     bar.add_task("", count="")

@@ -9,9 +9,10 @@ import pytest
 import kbuild
 from kbuild import packing
 from tests.support.manual import blocks
+from tests.support.quantised import Quantised
 from tests.support.words import INTERLEAVED, words_of
 
-LINEAR, EXPERTS, ATTENTION, BY_ADDRESS = blocks("docs/python.md", "python")
+LINEAR, EXPERTS, ATTENTION, CHECKPOINT, BY_ADDRESS = blocks("docs/python.md", "python")
 K, N = 256, 64
 
 pytestmark = pytest.mark.units
@@ -24,7 +25,7 @@ def run(kernels, cuda, monkeypatch):
     monkeypatch.setattr(kbuild, "load", lambda: kernels, raising=False)
 
     def execute(example, **names):
-        if "kbuild.load" not in example:
+        if "kbuild.load()" not in example:
             names |= {"cupy": cupy, "packing": packing, "kernels": kernels}
         exec(example, names)
         return SimpleNamespace(**names)
@@ -76,6 +77,12 @@ def test_paged_attention(run, cuda, random):
     out = run(ATTENTION, **{name: cuda.array(tensor) for name, tensor in tensors.items()}).out
     shares = np.exp(query.astype(float) @ keys[:11].T * 128**-0.5)
     assert_close(out, shares / shares.sum() @ values[:11])
+
+
+def test_loading_a_checkpoint(run, tmp_path):
+    layers = run(CHECKPOINT, kbuild=kbuild, folder=Quantised("awq").write(tmp_path)).layers
+    down = layers[0].weights["mlp.down_proj"]
+    assert (down.k, down.n) == (128, 256)
 
 
 def test_a_call_by_address(run, kernels, capfd):

@@ -51,6 +51,7 @@ def describe(checkpoint: Checkpoint, ignored_keys: Collection[str]) -> Model:
         attention=attention,
         products=products,
         notes=tuple(notes),
+        layer_prefixes=tuple(layer.prefix for layer in layers),
     )
 
 

@@ -36,6 +36,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     config: Json
     quantization: Json = {}
     origins: Mapping[str, str] = {}  # the file of each key in `quantization`
+    files: tuple[str, ...] = ()  # the safetensors files that are downloaded
     modules: Mapping[str, Tensors] = {}
     # The modules with a tensor in a file that is not downloaded. None: any may have one.
     unfinished: frozenset[str] | None = None
@@ -86,6 +87,7 @@ def _read(path: Path) -> Checkpoint:
         config=config,
         quantization=quantization,
         origins=origins,
+        files=tuple(map(str, present)),
         modules=read_headers(present),
         unfinished=None if pointers and not index else _unfinished(present, index),
         notes=(f"{pointers[0].name} is a Git LFS pointer, with no header",) if pointers else (),

@@ -83,6 +83,7 @@ class Layer:
                 spans=spans,
                 geometry=experts.geometry,
                 experts=experts,
+                parts=parts,
             )
 
     def _stacked_format(self, block: str, name: str, shape: tuple[int, int]) -> Format | None:
@@ -135,6 +136,10 @@ class Layer:
 
     def _outputs(self, name: str) -> int | None:
         return self._finder.outputs(self._path(name), self._finder.tensors(self._path(name)))
+
+    @property
+    def prefix(self) -> str:
+        return self._finder.stored_name(self._path(""))
 
     def _path(self, name: str) -> str:
         return f"layers.{self._index}.{name}"

@@ -60,6 +60,7 @@ class Projection(Struct, frozen=True, kw_only=True):
     geometry: str
     layers: tuple[int, ...] = ()
     experts: Experts | None = None
+    parts: tuple[str, ...] = ()  # an expert's modules that make it up, unless they are stacked
 
     @property
     def format(self) -> Format:
@@ -84,6 +85,7 @@ class Model(Struct, frozen=True, kw_only=True):
     attention: Attention
     products: tuple[Projection, ...]
     notes: tuple[str, ...] = ()
+    layer_prefixes: tuple[str, ...] = ()  # how the names of each layer's tensors start
 
 
 def layer_ranges(layers: tuple[int, ...]) -> str:

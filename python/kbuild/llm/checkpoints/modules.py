@@ -22,8 +22,8 @@ from kbuild.llm.formats.weights import StoredWeight, validate
 _PLAIN_PREFIX = "model."
 # transformers has moved the language model within multimodal checkpoints more than once.
 _PREFIXES = (_PLAIN_PREFIX, "model.language_model.", "language_model.model.", "language_model.", "")
-_HEADS = ("lm_head", "language_model.lm_head")
-_STACKED_LEAVES = {"": "weight", "scale": "weight_scale", "scale_inv": "weight_scale_inv"}
+HEADS = ("lm_head", "language_model.lm_head")
+STACKED_LEAVES = {"": "weight", "scale": "weight_scale", "scale_inv": "weight_scale_inv"}
 
 
 class ModuleFinder:
@@ -58,6 +58,9 @@ class ModuleFinder:
         tensors = self.headers.get(self._prefix + module, {})
         return tensors if holds_weight(tensors) else {}
 
+    def stored_name(self, module: str) -> str:
+        return self._prefix + module
+
     def lists(self, module: str) -> bool:
         return self._prefix + module in self.headers
 
@@ -68,7 +71,7 @@ class ModuleFinder:
         for name, tensor in tensors.items():
             if name.startswith(product):
                 leaf = name.removeprefix(product).removeprefix("_")
-                shares[_STACKED_LEAVES.get(leaf, leaf)] = TensorHeader(
+                shares[STACKED_LEAVES.get(leaf, leaf)] = TensorHeader(
                     tensor.dtype, tensor.shape[1:]
                 )
         if shares and not holds_weight(shares):
@@ -99,14 +102,14 @@ class ModuleFinder:
         )
 
     def head(self, shape: tuple[int, int], *, tied: bool) -> StoredWeight:
-        declared = self.scheme.format_of(_HEADS) if self.scheme.quantises_head else UNQUANTISED
-        for name in filter(self.headers.__contains__, _HEADS):
+        declared = self.scheme.format_of(HEADS) if self.scheme.quantises_head else UNQUANTISED
+        for name in filter(self.headers.__contains__, HEADS):
             if holds_weight(tensors := self.headers[name]):
                 vocabulary = stored_outputs(self._if_stored(declared), tensors) or shape[0]
                 return self._read(name, (vocabulary, shape[1]), declared, tensors)
             if not tied:
                 self._require_values(name, declared)
-        return self._read(_HEADS[0], shape, UNQUANTISED if tied else declared, {})
+        return self._read(HEADS[0], shape, UNQUANTISED if tied else declared, {})
 
     def weight(
         self, module: str, shape: tuple[int, int], declared: Format, tensors: Tensors

@@ -196,6 +196,13 @@ def auto_round_scheme(settings: Json, source: str) -> Scheme:
     )
 
 
+def gptq_format(settings: Json) -> str:
+    """How a GPTQ layout stores its zero points: less one (`gptq`), or as they are (`gptq_v2`)."""
+    stated = {str(settings.get(key)).lower() for key in ("checkpoint_format", "format")}
+    stated.add(_AUTO_ROUND_PACKINGS.get(str(settings.get("packing_format")), ""))
+    return "gptq_v2" if "gptq_v2" in stated else "gptq"
+
+
 def _scheme(declared: _Integers, settings: Json, source: str) -> Scheme:
     base, rules = declared.weights, [declared.skipped(source)]
     doubts = list(doubts_in(declared, settings))

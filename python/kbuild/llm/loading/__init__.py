@@ -1,0 +1,1 @@
+"""The work behind `kbuild.load_layers`."""

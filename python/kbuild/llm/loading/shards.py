@@ -1,0 +1,47 @@
+"""One rank's part of a product's matrix."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kbuild.errors import BoundaryMismatch
+from kbuild.llm.admission.sharding import pieces_per_rank
+from kbuild.llm.checkpoints.model import Projection, Span
+from kbuild.llm.packing.matrix import Matrix, side_by_side
+
+
+def rank_matrix(product: Projection, parts: Sequence[Matrix], rank: int, tp: int) -> Matrix:
+    """`parts` is the whole matrix, or one for each of the product's spans."""
+    if product.split is None:
+        return parts[0]
+    if product.split == "K":
+        shard = parts[0].rows(_share(product.spans[0], rank, tp))
+        # The ranks' results are summed, so only one may add the bias.
+        return replace(shard, bias=None) if rank else shard
+    if len(parts) < len(product.spans):
+        parts = list(_by_span(parts[0], product.spans))
+    if any(not _same_global_scale(parts[0], part) for part in parts):
+        expected = "the same for the gate and the up projection, which share a launch"
+        raise BoundaryMismatch("global scale", expected, "two that differ")
+    shares = (_share(span, rank, tp) for span in product.spans)
+    return side_by_side([part.columns(share) for part, share in zip(parts, shares, strict=True)])
+
+
+def _share(span: Span, rank: int, tp: int) -> slice:
+    pieces = pieces_per_rank(span, tp)
+    first = rank * span.count // tp if span.replicated else rank * pieces
+    return slice(first * span.size, (first + pieces) * span.size)
+
+
+def _by_span(matrix: Matrix, spans: Sequence[Span]) -> Iterator[Matrix]:
+    stop = 0
+    for span in spans:
+        start, stop = stop, stop + span.count * span.size
+        yield matrix.columns(slice(start, stop))
+
+
+def _same_global_scale(first: Matrix, second: Matrix) -> bool:
+    if first.global_scale is None or second.global_scale is None:
+        return True
+    return np.array_equal(first.global_scale, second.global_scale)

@@ -1,0 +1,115 @@
+"""Which stored tensors make up each weight. All of this is settled from the headers."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from msgspec import Struct
+
+from kbuild.errors import InvalidArtifact, UnreadableInput
+from kbuild.llm.admission.report import Operation, Report
+from kbuild.llm.checkpoints.folder import Checkpoint
+from kbuild.llm.checkpoints.model import Model, Projection
+from kbuild.llm.checkpoints.modules import HEADS, STACKED_LEAVES
+from kbuild.llm.checkpoints.safetensors import Tensors
+from kbuild.llm.checkpoints.stored import VALUES, holds_weight
+from kbuild.llm.formats import PLAIN
+
+# The engine needs these to scale its KV cache, or to route.
+_KEPT = ("k_scale", "v_scale", "kv_scale", "q_scale", "e_score_correction_bias")
+
+
+class StoredModule(Struct, frozen=True):
+    name: str
+    tensors: Mapping[str, str]  # full names, by the leaves that a lone module would have
+
+
+class WeightSource(Struct, frozen=True):
+    product: Projection
+    operation: Operation
+    # For each expert, or for the one matrix, the modules that stand side by side in it.
+    matrices: tuple[tuple[StoredModule, ...], ...]
+    stacked: bool = False  # one module holds all the experts, along a leading axis
+
+
+class LayerSource(Struct, frozen=True):
+    index: int | None
+    weights: tuple[WeightSource, ...]
+    others: Mapping[str, str]  # full names, by those within the layer
+
+
+def layer_sources(
+    checkpoint: Checkpoint, model: Model, report: Report, names: Collection[str]
+) -> list[LayerSource]:
+    """Each decoder layer, and then what lies outside them. `names` are those of all tensors."""
+    _require_all_files(checkpoint)
+    operations = {(each.name, each.layers): each for each in report.operations}
+    prefixes: dict[int | None, str] = {**dict(enumerate(model.layer_prefixes)), None: ""}
+    weights: dict[int | None, list[WeightSource]] = {index: [] for index in prefixes}
+    for product in model.products:
+        for index in product.layers or (None,):
+            operation = operations[product.name, product.layers]
+            weights[index] += _sources(checkpoint.modules, prefixes[index], product, operation)
+
+    modules = (m for each in weights.values() for w in each for parts in w.matrices for m in parts)
+    packed = {name for m in modules for leaf, name in m.tensors.items() if leaf not in _KEPT}
+    others: dict[int | None, dict[str, str]] = {index: {} for index in prefixes}
+    for name in sorted(set(names) - packed):
+        index = next(index for index, prefix in prefixes.items() if name.startswith(prefix))
+        others[index][name.removeprefix(prefixes[index])] = name
+    return [LayerSource(index, tuple(weights[index]), others[index]) for index in prefixes]
+
+
+def _require_all_files(checkpoint: Checkpoint) -> None:
+    if checkpoint.unfinished:
+        reason = "one of its tensors lies in a file that is not downloaded"
+        raise InvalidArtifact(min(checkpoint.unfinished), reason)
+    if checkpoint.unfinished is None:
+        reason = ": ".join(("some or all of its safetensors files are missing", *checkpoint.notes))
+        raise UnreadableInput(checkpoint.path, reason)
+
+
+def _sources(
+    headers: Mapping[str, Tensors], prefix: str, product: Projection, operation: Operation
+) -> Iterator[WeightSource]:
+    """None for an unquantised product, whose tensors must be there all the same."""
+    name = prefix + product.name
+    if not product.layers:
+        if product.format.layout == PLAIN:
+            return  # it may be tied to the embedding
+        name = next(filter(headers.__contains__, HEADS), name)
+    matrices: tuple[tuple[StoredModule, ...], ...]
+    stacked = product.experts and _stacked(headers, name, product.experts.count)
+    if stacked:
+        matrices = ((stacked,),)
+    elif product.experts:
+        block, experts = name.rpartition(".")[0], range(product.experts.count)
+        matrices = tuple(
+            tuple(_module(headers, f"{block}.{expert}.{part}") for part in product.parts)
+            for expert in experts
+        )
+    else:
+        matrices = ((_module(headers, name),),)
+    modules = [module for parts in matrices for module in parts]
+    lacking = [module for module in modules if "bias" not in module.tensors]
+    if 0 < len(lacking) < len(modules):
+        raise InvalidArtifact(lacking[0].name, "it has no `bias`, which the other experts have")
+    if product.format.layout != PLAIN:
+        yield WeightSource(product, operation, matrices, bool(stacked))
+
+
+def _module(headers: Mapping[str, Tensors], name: str) -> StoredModule:
+    if not holds_weight(tensors := headers.get(name, {})):
+        raise InvalidArtifact(name, f"its values are missing: it has none of {', '.join(VALUES)}")
+    return StoredModule(name, {leaf: f"{name}.{leaf}" for leaf in tensors})
+
+
+def _stacked(headers: Mapping[str, Tensors], name: str, experts: int) -> StoredModule | None:
+    block, _, product = name.rpartition(".")
+    tensors = {}
+    for stored, header in headers.get(block, {}).items():
+        if stored.startswith(product):
+            if header.shape[:1] != (experts,):
+                reason = f"its shape {list(header.shape)} does not start with the {experts} experts"
+                raise InvalidArtifact(f"{block}.{stored}", reason)
+            leaf = stored.removeprefix(product).removeprefix("_")
+            tensors[STACKED_LEAVES.get(leaf, leaf)] = f"{block}.{stored}"
+    return StoredModule(name, tensors) if tensors else None

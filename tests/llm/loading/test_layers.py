@@ -1,0 +1,231 @@
+"""`kbuild.load_layers` on the host, against a float64 dequantisation."""
+
+import json
+import tracemalloc
+from collections import deque
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import kbuild
+from kbuild.errors import InvalidArtifact, InvalidUsage, UnreadableInput
+from tests.llm.kernels.reference import small_float
+from tests.support.quantised import FORMATS, Quantised
+from tests.support.words import INTERLEAVED
+
+DOWN = "model.layers.1.mlp.down_proj"
+
+
+def codes_of(weight, bits):
+    """[K, N], by the place of each value in a tile."""
+    k, n = np.ogrid[: weight.k, : weight.n]
+    half, pair, odd, side = k % 16 // 8, k % 8 // 2, k % 2, n % 16 // 8
+    fragment = 4 * odd + 2 * side + half if bits == 4 else 4 * side + 2 * odd + half
+    place = 1024 * (n // 64) + 32 * (4 * (n % 8) + pair) + 8 * (n % 64 // 16) + fragment
+    words = weight.values.view(np.uint32)[k // 16, place * bits // 32].astype(np.int64)
+    return words >> place * bits % 32 & 2**bits - 1
+
+
+def in_order(permuted):
+    """Scales or a bias [groups, N], as the C interface describes their order."""
+    d = np.arange(permuted.shape[1])
+    if len(permuted) == 1:
+        source = d // 32 * 32 + 2 * (d % 32 // 8) + np.array([0, 1, 8, 9, 16, 17, 24, 25])[d % 8]
+    else:
+        lanes = [0, 2, 1, 3, 4, 6, 5, 7] if permuted.itemsize == 1 else range(8)
+        source = d // 64 * 64 + d % 64 // 8 + 8 * np.array(lanes)[d % 8]
+    return permuted[:, source.argsort()]
+
+
+def dequantised(weight):
+    """The matrix and the bias that a kernel sees."""
+    if weight.values.ndim == 3:
+        experts = (weight.to(lambda tensor, e=e: tensor[e]) for e in range(len(weight.values)))
+        return tuple(map(np.stack, zip(*map(dequantised, experts), strict=True)))
+    bits = 8 if weight.format in ("u8b128", "fp8") else 4
+    codes, stored = codes_of(weight, bits), in_order(weight.scales)
+    groups = np.arange(weight.k) * len(stored) // weight.k if weight.g_idx is None else weight.g_idx
+    scales, exponent_bias = stored.astype(np.float64), 15 if weight.dtype == "float16" else 127
+    if weight.format == "fp8":
+        values = small_float(codes, 4, 3) * 2.0 ** (7 - exponent_bias)
+    elif weight.format == "mxfp4":
+        values, scales = small_float(codes, 2, 1), 2 ** (scales - 127)
+    elif weight.format == "nvfp4":
+        values = small_float(codes, 2, 1) * 2.0 ** (1 - exponent_bias) * weight.global_scale
+        scales = small_float(stored, 5, 3)
+    elif weight.format == "u4":
+        n = np.arange(weight.n)
+        shifts = 4 * np.argsort(INTERLEAVED)[n % 64 // 8]
+        values = codes - (weight.zeros[:, n // 64 * 8 + n % 8] >> shifts & 15)[groups]
+    else:
+        values = codes - 2 ** (bits - 1)
+    dense = values * scales[groups]
+    bias = np.zeros(weight.n) if weight.bias is None else in_order(weight.bias[None])[0]
+    return dense if weight.perm is None else dense[weight.perm.argsort()], bias.astype(np.float64)
+
+
+def padded(array, shape):
+    return np.pad(array, [(0, want - has) for has, want in zip(array.shape, shape, strict=True)])
+
+
+def check(model, folder, tp):
+    report = kbuild.admit(model.write(folder), tp=tp, only="linear,experts")
+    operations = {each.name: each for each in report.operations}
+    for rank in range(tp):
+        layers = kbuild.load_layers(folder, tp=tp, rank=rank)
+        weights = {(each.index, name): w for each in layers for name, w in each.weights.items()}
+        assert weights.keys() == model.dense.keys()
+        for (layer, name), weight in weights.items():
+            planned = operations[name]
+            shape = (planned.transform and planned.transform.padded) or planned.shape
+            assert (weight.k, weight.n) == (shape["k"], shape["n"])
+            assert weight.format in planned.variant.split("_")
+            assert (weight.perm is not None) == ("act-order" in planned.storage)
+            for got, want in zip(
+                dequantised(weight), model.share(layer, name, rank, tp), strict=True
+            ):
+                assert np.array_equal(got, padded(want, got.shape)), name
+    return weights
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+@pytest.mark.parametrize("format", [each for each in FORMATS if each != "mxfp4"])
+def test_every_format(tmp_path, format, tp):
+    check(Quantised(format), tmp_path, tp)
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+@pytest.mark.parametrize("format", ["gptq act-order", "awq", "fp8 blocks", "marlin"])
+def test_fused_products_with_one_kv_head_for_all_ranks(tmp_path, format, tp):
+    check(Quantised(format, "phi3", kv_heads=1), tmp_path, tp)
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+@pytest.mark.parametrize(
+    ("format", "width"), [("awq", 192), ("nvfp4", 96), ("gptq by channel", 80), ("fp8", 42)]
+)
+def test_shards_that_fill_no_tile(tmp_path, format, width, tp):
+    down = check(Quantised(format, hidden=160, width=width), tmp_path, tp)[0, "mlp.down_proj"]
+    assert down.n > 160
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+@pytest.mark.parametrize("format", ["gptq", "awq", "compressed", "fp8", "fp8 blocks"])
+def test_experts(tmp_path, format, tp):
+    check(Quantised(format, "mixtral"), tmp_path, tp)
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+def test_stacked_experts_whose_gate_and_up_alternate(tmp_path, tp):
+    check(Quantised("mxfp4", "gpt_oss", hidden=160, width=192), tmp_path, tp)
+
+
+@pytest.mark.parametrize("format", ["gptq", "fp8 blocks", "nvfp4"])
+def test_for_bfloat16(tmp_path, format):
+    model = Quantised(format)
+    model.config["torch_dtype"] = "bfloat16"
+    weight = next(kbuild.load_layers(model.write(tmp_path))).weights["mlp.up_proj"]
+    assert weight.dtype == "bfloat16"
+    assert np.allclose(dequantised(weight)[0], model.dense[0, "mlp.up_proj"], rtol=2**-8, atol=0)
+
+
+def test_a_shard_of_k_under_act_order_has_uneven_groups(tmp_path):
+    weights = check(Quantised("gptq act-order"), tmp_path, 2)
+    assert [weights[0, f"mlp.{name}_proj"].group_size for name in ("up", "down")] == [64, 0]
+
+
+def test_zero_points_and_an_order_that_say_nothing_still_go_to_the_planned_kernel(tmp_path):
+    model = Quantised("gptq")
+    model.config["quantization_config"] = FORMATS["gptq"][0] | {"sym": False, "desc_act": True}
+    check(model, tmp_path, 1)
+
+
+def test_a_quantised_head_is_dealt_out_in_whole_tiles(tmp_path):
+    model = Quantised("gptq")
+    model.config["quantization_config"] = FORMATS["gptq"][0] | {"lm_head": True}
+    del model.tensors["lm_head.weight"]
+    model.linear(None, "lm_head", 256, 96)
+    ranks = [[*kbuild.load_layers(model.write(tmp_path), tp=2, rank=r)][-1] for r in (0, 1)]
+    whole = np.hstack([dequantised(rank.weights["lm_head"])[0] for rank in ranks])
+    assert np.array_equal(whole, padded(model.dense[None, "lm_head"], (256, 128)))
+
+
+def test_the_other_tensors_come_as_stored_and_progress_is_shown(tmp_path, capsys):
+    model = Quantised("gptq", layers=2)
+    _, second, rest = kbuild.load_layers(model.write(tmp_path / "my módel"), tp=2, rank=1)
+    assert (second.index, rest.index) == (1, None)
+    ((name, norm),) = second.tensors.items()
+    assert np.array_equal(norm, model.tensors[f"model.layers.1.{name}"])
+    assert {*rest.tensors} == {"lm_head.weight", "model.embed_tokens.weight", "model.norm.weight"}
+    assert "reading layer 1" in capsys.readouterr().err
+    deque(kbuild.load_layers(tmp_path / "my módel", progress=False), 0)
+    assert capsys.readouterr() == ("", "")
+
+
+def test_memory_does_not_grow_with_the_layers(tmp_path):
+    def peak(count):
+        layers = kbuild.load_layers(Quantised("gptq", layers=count).write(tmp_path / str(count)))
+        tracemalloc.start()
+        deque(layers, 0)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(5) < 1.2 * peak(1)
+
+
+@pytest.mark.parametrize("leaf", ["qweight", "scales"])
+@pytest.mark.parametrize("fault", ["missing", "misshapen"])
+def test_a_faulty_tensor_is_named_by_the_call_itself(tmp_path, leaf, fault):
+    model = Quantised("gptq", layers=2)
+    tensor = model.tensors.pop(f"{DOWN}.{leaf}")
+    if fault == "misshapen":
+        model.tensors[f"{DOWN}.{leaf}"] = tensor[:, :-8]
+    with pytest.raises(InvalidArtifact, match=DOWN):
+        kbuild.load_layers(model.write(tmp_path))
+
+
+def test_a_module_over_two_files_and_then_one_of_them_absent(tmp_path):
+    model = Quantised("gptq", layers=2)
+    (model.write(tmp_path) / "model.safetensors").unlink()
+    with pytest.raises(UnreadableInput, match="safetensors files are missing"):
+        kbuild.load_layers(tmp_path)
+    files = dict.fromkeys(model.tensors, "a.safetensors") | {f"{DOWN}.scales": "b.safetensors"}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    for file in set(files.values()):
+        held = {name: model.tensors[name].copy() for name in files if files[name] == file}
+        save_file(held, tmp_path / file)
+    down = [*kbuild.load_layers(tmp_path)][1].weights["mlp.down_proj"]
+    assert np.array_equal(dequantised(down)[0], model.dense[1, "mlp.down_proj"])
+    (tmp_path / "b.safetensors").unlink()
+    with pytest.raises(InvalidArtifact, match=f"{DOWN}.*not downloaded"):
+        kbuild.load_layers(tmp_path)
+
+
+def test_a_file_that_is_cut_short(tmp_path):
+    file = Quantised("fp8").write(tmp_path) / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-1])
+    with pytest.raises(UnreadableInput, match=r"model\.safetensors.*download it again"):
+        kbuild.load_layers(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("leaf", "change", "reason"),
+    [
+        ("scales", lambda tensor: tensor * np.nan, "finite"),
+        ("g_idx", np.flip, "act-order"),
+        ("qzeros", np.zeros_like, "symmetric"),
+    ],
+)
+def test_values_that_contradict_the_settings(tmp_path, leaf, change, reason):
+    model = Quantised("gptq", layers=2)
+    model.tensors[f"{DOWN}.{leaf}"] = change(model.tensors[f"{DOWN}.{leaf}"])
+    with pytest.raises(InvalidArtifact, match=f"{DOWN}.*{reason}"):
+        list(kbuild.load_layers(model.write(tmp_path)))
+
+
+@pytest.mark.parametrize("options", [{"rank": 1}, {"tp": 2, "rank": -1}, {"kernels": object()}])
+def test_options_that_make_no_sense(tmp_path, options):
+    with pytest.raises(InvalidUsage):
+        kbuild.load_layers(Quantised("gptq").write(tmp_path), **options)
