@@ -21,6 +21,12 @@ def llama(quantization=None, **changes):
     return config("llama", 4096, 14336, 2, 32, 8, quantization_config=quantization) | changes
 
 
+def newcomer(quantization=None, **changes):
+    """The same, in a family that no table has."""
+    family = {"model_type": "newcomer", "architectures": ["NewcomerForCausalLM"]}
+    return llama(quantization, vocab_size=1024, **family) | changes
+
+
 def llama_8b_gptq():
     return llama(gptq(), num_hidden_layers=32, vocab_size=128256)
 

@@ -30,6 +30,8 @@ def admit(
     recipe: StrPath = BUILT_IN,
     gpu: str | None = None,
     tp: int = 1,
+    dtype: str | None = None,
+    max_len: int | None = None,
     kv_dtype: str | None = None,
     only: str | Iterable[str] = (),
     ignore_keys: str | Iterable[str] = (),
@@ -41,7 +43,9 @@ def admit(
     """
     if trust and bundle is None:
         raise InvalidUsage("--trust names the keys for a bundle; give --bundle too")
-    options = DeploymentOptions(tp=tp, kv_dtype=kv_dtype, only=only, ignore_keys=ignore_keys)
+    options = DeploymentOptions(
+        tp=tp, dtype=dtype, max_len=max_len, kv_dtype=kv_dtype, only=only, ignore_keys=ignore_keys
+    )
     deployment = parse_deployment(options)
     target = None if gpu is None else parse_gpu(gpu)
     buildable = find_recipe(recipe)

@@ -40,6 +40,8 @@ def verify(
     no_jit: bool = False,
     models: StrPath | Iterable[StrPath] = (),
     tp: int = 1,
+    dtype: str | None = None,
+    max_len: int | None = None,
     kv_dtype: str | None = None,
     only: str | Iterable[str] = (),
     ignore_keys: str | Iterable[str] = (),
@@ -50,7 +52,9 @@ def verify(
     folders of them; `expect` is "NAME==VERSION".
     """
     request = make_request(recipe, units, expect, inputs, gpus, driver, no_jit)
-    options = DeploymentOptions(tp=tp, kv_dtype=kv_dtype, only=only, ignore_keys=ignore_keys)
+    options = DeploymentOptions(
+        tp=tp, dtype=dtype, max_len=max_len, kv_dtype=kv_dtype, only=only, ignore_keys=ignore_keys
+    )
     return examine(path, trust, request, make_workload(models, options)).require()
 
 

@@ -48,6 +48,7 @@ def _lines(report: "Report") -> Iterator[str]:
 
     asked = "" if report.parts == PARTS else f" for {' and '.join(report.parts)} only"
     facts = [report.family, report.dtype, f"tensor-parallel {report.tp}", f"{report.qkv} QKV"]
+    facts += [f"at most {report.max_len} tokens"] * bool(report.max_len)
     yield f"{report.model} is admitted{asked}: {', '.join(filter(None, [*facts, report.gpu]))}"
     served_alike: dict[tuple[str, ...], list[Operation]] = {}
     for operation in report.operations:
@@ -85,8 +86,8 @@ def _row(operation: "Operation") -> tuple[str, str, str]:
     layers = f"layers {layer_ranges(operation.layers)}" if operation.layers else ""
     padded = operation.transform and operation.transform.padded
     shape = _shape(operation.shape) + (f", padded to {_shape(padded)}" if padded else "")
-    return operation.name, layers, shape
+    return operation.name, layers, f"{shape} {_shape(operation.features)}".rstrip()
 
 
-def _shape(sizes: Mapping[str, int]) -> str:
+def _shape(sizes: Mapping[str, float]) -> str:
     return " ".join(f"{name}={size}" for name, size in sizes.items())

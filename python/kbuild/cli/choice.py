@@ -3,13 +3,11 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from kbuild.cli.common import Answer, tell
-
-Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def _or_the_default(_context: click.Context, _option: click.Parameter, recipe: str | None) -> str:
@@ -36,6 +34,12 @@ cuda_option = click.option(
 _DEPLOYMENT = {
     "tp": click.option(
         "--tp", default=1, metavar="N", help="The model's tensor-parallel size.  [default: 1]"
+    ),
+    "dtype": click.option(
+        "--dtype", metavar="TYPE", help="Its activations: f16 or bf16.  [default: its own]"
+    ),
+    "max_len": click.option(
+        "--max-len", type=int, metavar="N", help="Its longest context.  [default: its own]"
     ),
     "kv_dtype": click.option(
         "--kv-dtype", metavar="TYPE", help="Its KV cache: f16, bf16 or fp8.  [default: its own]"
@@ -72,6 +76,14 @@ _OPTIONS = (
         help="GPU architectures; repeatable.  [default: 8.0+PTX]",
     ),
     click.option(
+        "--gpu",
+        "gpus",
+        multiple=True,
+        metavar="G",
+        help="In place of --arch: a GPU to serve with no JIT, such as H100; repeatable.",
+    ),
+    click.option("--driver", metavar="V", help="The oldest driver of those GPUs: 13.0, or 580.65."),
+    click.option(
         "--model",
         "models",
         multiple=True,
@@ -84,10 +96,17 @@ _OPTIONS = (
 )
 
 
-def choice_options(function: Function) -> Function:
+def choice_options(function: Callable[..., Answer]) -> Callable[..., Answer]:
+    @functools.wraps(function)
+    def checked(**arguments: Any) -> Answer:
+        from kbuild.llm.admission.deployment import named_models
+
+        named_models(arguments["models"], {"dtype": arguments["dtype"]})  # `plan` lets it pass
+        return function(**arguments)
+
     for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
+        checked = option(checked)
+    return checked
 
 
 def deployment_options(function: Callable[..., Answer]) -> Callable[..., Answer]:

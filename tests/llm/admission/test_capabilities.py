@@ -105,6 +105,12 @@ def test_the_export_is_the_one_that_the_variant_states(tmp_path, admit, refuse):
     assert "has no linear kernel" in refuse(llama(awq()), offered=absent).requirement
 
 
+def test_the_repack_is_the_one_that_the_variant_states(tmp_path, admit):
+    stated = edited(tmp_path, "traits.tiles", 'traits.repack = "marlin_cuda_moe"\ntraits.tiles')
+    transform = operation(admit(llama(gptq()), offered=stated), "q_proj").transform
+    assert (transform.unit, transform.export) == ("marlin", "marlin_cuda_moe")
+
+
 def test_a_shard_is_padded_to_the_tiles_that_the_variant_states(tmp_path, admit):
     report = admit(llama(gptq()), offered=edited(tmp_path, "128x64 64x128", "128x3072"))
     assert operation(report, "q_proj").transform.padded == {"k": 4096, "n": 6144}

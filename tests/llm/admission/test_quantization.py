@@ -85,6 +85,17 @@ def test_served(admit, settings, variant):
     assert operation(report, "lm_head").lowering == "engine"
 
 
+UNKNOWN_FORMATS = (
+    "gptq and gptq_v2",
+    "gemm and gemv",
+    "auto_round:fp8",
+    "codebook",
+    "other-pack-quantized",
+    "names no quant_method",
+    "quant_method zigzag",
+)
+
+
 @pytest.mark.parametrize(
     ("settings", "name"),
     [
@@ -121,13 +132,16 @@ def test_served(admit, settings, variant):
         (compressed("mxfp4-pack-quantized", weights=FP4_WEIGHTS | {"group_size": 32}), "mxfp4"),
         ({"quant_method": "bitsandbytes", "load_in_4bit": True}, "bitsandbytes"),
         ({"quant_method": "gguf"}, "gguf"),
+        ({"quant_method": "zigzag"}, "quant_method zigzag"),
         ({"group_size": 64, "bits": 4}, "names no quant_method"),
     ],
 )
 def test_refused_by_name(refuse, settings, name):
     refusal = refuse(llama(settings))
     assert name in str(refusal)
-    assert refusal.remedy.startswith("cannot be built")
+    is_unknown = name in UNKNOWN_FORMATS
+    assert refusal.remedy.startswith("use a checkpoint" if is_unknown else "cannot be built")
+    assert (refusal.requirement == "this format is unknown") == is_unknown
 
 
 def test_quantised_activations_are_noted(admit):

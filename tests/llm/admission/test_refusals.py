@@ -126,7 +126,7 @@ def qwen(model_type="qwen2", **others):
         (llama(model_type="qwen2", is_causal=False), "bidirectional"),
         (qwen(dual_chunk_attention_config={"chunk_size": 262144}), "chunked attention"),
         (qwen(layer_types=["linear_attention"] * 24), "linear_attention"),
-        (llama(model_type="mamba"), "the family mamba is unknown"),
+        (llama(model_type="mamba", state_size=16), "state-space layers"),
         (llama(num_key_value_heads=5), "multiple of the KV heads"),
     ],
 )

@@ -29,7 +29,12 @@ def admit_model(
     The refusal of a model that stands `among_others` says which model it is about.
     """
     try:
-        model = describe(read_checkpoint(Path(path)), deployment.ignored_keys)
+        model = describe(
+            read_checkpoint(Path(path)),
+            deployment.ignored_keys,
+            dtype=deployment.dtype,
+            max_len=deployment.max_len,
+        )
         return _admit(model, deployment, capabilities, recipe)
     except MissingCapability as refusal:
         if among_others:
@@ -48,13 +53,14 @@ def _admit(
             buildable = _buildable(capabilities, os.fspath(recipe or BUILT_IN))
             refusal.remedy = remedy(component, model, deployment, capabilities, buildable)
             raise
-    kv_dtype = deployment.kv_dtype or model.kv_dtype
+    kv_dtype = deployment.kv_dtype_of(model)
     return Report(
         model=model.path,
         family=model.family,
         dtype=model.activation,
         kv_dtype=kv_dtype if "attention" in deployment.parts else None,
         tp=deployment.tp,
+        max_len=deployment.max_len,
         parts=deployment.parts,
         qkv="fused" if model.fused_qkv else "separate",
         operations=tuple(operations),
@@ -71,6 +77,6 @@ def _notes(model: Model, deployment: Deployment) -> tuple[str, ...]:
     if deployment.parts == ("experts",) and not components(model, deployment):
         return ("the model has no experts",)
     own_cache = "attention" in deployment.parts and not deployment.kv_dtype
-    if own_cache and model.kv_dtype != model.activation:
+    if own_cache and model.kv_dtype not in (None, model.activation):
         return (f"the checkpoint declares a KV cache of {model.kv_dtype}; --kv-dtype overrides it",)
     return ()

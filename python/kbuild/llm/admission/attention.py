@@ -1,10 +1,10 @@
 """Which kernel serves a model's attention."""
 
 from kbuild.errors import MissingCapability
-from kbuild.llm.admission.capabilities import Capabilities
-from kbuild.llm.admission.exports import attention_state
+from kbuild.llm.admission.capabilities import Capabilities, Offer
 from kbuild.llm.admission.report import Operation
 from kbuild.llm.admission.sharding import Unfit, pieces_per_rank
+from kbuild.llm.admission.state import attention_state
 from kbuild.llm.checkpoints.model import Attention
 
 MAX_HEAD_SIZE = 256
@@ -28,13 +28,14 @@ def _serve(
     tp: int,
     storage: str,
 ) -> Operation:
-    if attention.features:
-        raise Unfit(f"no kernel computes {' or '.join(attention.features)}")
-    typed = capabilities.matching(operation="attention", activation=activation, kv=kv_dtype)
+    able = _with_features(attention, capabilities)
+    typed = [each for each in able if each.has(activation=activation, kv=kv_dtype)]
+    asked = " and ".join(feature.text for feature in attention.features)
+    asked = asked and f" for {asked}"
     if not typed:
         raise Unfit(
             f"{capabilities.origin} has no attention for the KV type {kv_dtype} "
-            f"with {activation} queries"
+            f"with {activation} queries{asked}"
         )
 
     size = attention.head_dim
@@ -44,11 +45,13 @@ def _serve(
     if kernel is None:
         sizes = sorted({each.traits.get("head_size", "") for each in typed}, key=_numerically)
         raise Unfit(
-            f"{capabilities.origin} has no head size {size}, only {', '.join(map(str, sizes))}"
+            f"{capabilities.origin} has no head size {size}{asked}, "
+            f"only {', '.join(map(str, sizes))}"
         )
 
     if attention.query_heads % attention.kv_heads:
         raise Unfit("the query heads must be a multiple of the KV heads")
+    features = {each.trait: each.value for each in attention.features if each.trait}
     return Operation(
         kind="attention",
         name="attention",
@@ -63,8 +66,20 @@ def _serve(
         unit=kernel.unit,
         variant=kernel.variant,
         exports=kernel.exports,
-        state=attention_state(activation, kv_dtype),
+        state=attention_state(activation, kv_dtype, features),
+        features=features,
     )
+
+
+def _with_features(attention: Attention, capabilities: Capabilities) -> list[Offer]:
+    """The kernels that compute all its features, with those that have the fewest others first."""
+    kernels = capabilities.matching(operation="attention")
+    computed = {trait for kernel in kernels for trait in kernel.features}
+    if lacking := [each.text for each in attention.features if each.trait not in computed]:
+        raise Unfit(f"no kernel computes {' or '.join(lacking)}")
+    needed = {each.trait for each in attention.features}
+    able = (kernel for kernel in kernels if needed <= kernel.features)
+    return sorted(able, key=lambda kernel: len(kernel.features))
 
 
 def _numerically(size: int | str) -> str:

@@ -8,7 +8,9 @@ from msgspec import Struct
 
 from kbuild.errors import InvalidUsage
 from kbuild.llm.admission.report import Report
+from kbuild.llm.checkpoints.model import Model
 from kbuild.llm.formats import element_type
+from kbuild.llm.formats.weights import MAX_EXTENT
 from kbuild.locations import StrPath
 from kbuild.spelling import Names, several, split_names
 
@@ -22,6 +24,8 @@ class DeploymentOptions(TypedDict, total=False):
     """As the user gives them."""
 
     tp: int
+    dtype: str | None
+    max_len: int | None
     kv_dtype: str | None
     only: Names
     ignore_keys: Names
@@ -32,6 +36,11 @@ class Deployment(Struct, frozen=True):
     kv_dtype: str | None = None  # None: the model's own
     parts: tuple[str, ...] = PARTS
     ignored_keys: tuple[str, ...] = ()  # of the model's settings, which the user knows are harmless
+    dtype: str | None = None  # of the activations. None: the model's own
+    max_len: int | None = None  # in tokens. None: the model's whole context
+
+    def kv_dtype_of(self, model: Model) -> str:
+        return self.kv_dtype or model.kv_dtype or model.activation
 
 
 def parse_deployment(options: DeploymentOptions) -> Deployment:
@@ -40,8 +49,13 @@ def parse_deployment(options: DeploymentOptions) -> Deployment:
         raise InvalidUsage(
             f"the tensor-parallel size is from 1 to {MAX_TENSOR_PARALLEL}, not {tp!r}"
         )
+    max_len = options.get("max_len")
+    if max_len is not None and not (type(max_len) is int and 1 <= max_len <= MAX_EXTENT):
+        raise InvalidUsage(f"--max-len is from 1 to {MAX_EXTENT} tokens, not {max_len!r}")
     return Deployment(
         tp=tp,
+        dtype=_dtype(options.get("dtype")),
+        max_len=max_len,
         kv_dtype=_kv_dtype(options.get("kv_dtype")),
         parts=_parts(options.get("only", ())),
         ignored_keys=tuple(sorted(set(several(options.get("ignore_keys", ()))))),
@@ -51,12 +65,21 @@ def parse_deployment(options: DeploymentOptions) -> Deployment:
 def named_models(given: _Model | Iterable[_Model], options: DeploymentOptions) -> list[_Model]:
     """One model or several, as a list. The options say nothing without one."""
     models = [given] if isinstance(given, str | os.PathLike | Report) else list(given)
-    asked = dict(options, tp=options.get("tp", 1) != 1)
+    asked = dict(options, tp=options.get("tp", 1) != 1, max_len=options.get("max_len") is not None)
     if not models and any(asked.get(name) for name in DeploymentOptions.__annotations__):
         raise InvalidUsage(
-            "--tp, --kv-dtype, --only and --ignore-key ask about a model; name one with --model"
+            "--dtype, --max-len, --tp, --kv-dtype, --only and --ignore-key ask about a model; "
+            "name one with --model"
         )
     return cast("list[_Model]", models)
+
+
+def _dtype(spelling: str | None) -> str | None:
+    if spelling is None or spelling.strip().lower() == "auto":
+        return None
+    if (dtype := element_type(spelling)) in ("f16", "bf16", "f32"):
+        return dtype
+    raise InvalidUsage(f"{spelling!r} is no type for activations; use auto, f16 or bf16")
 
 
 def _kv_dtype(spelling: str | None) -> str | None:

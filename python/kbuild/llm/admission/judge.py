@@ -13,7 +13,7 @@ Component = Attention | Projection
 def components(model: Model, deployment: Deployment) -> list[Component]:
     """Attention, then the experts, then the linear layers, as far as the deployment asks."""
     products = [product for product in model.products if product.kind in deployment.parts]
-    attention = [model.attention] if "attention" in deployment.parts else []
+    attention = model.attentions if "attention" in deployment.parts else ()
     return [*attention, *sorted(products, key=lambda product: product.experts is None)]
 
 
@@ -26,6 +26,6 @@ def serve(
         component,
         capabilities,
         activation=model.activation,
-        kv_dtype=deployment.kv_dtype or model.kv_dtype,
+        kv_dtype=deployment.kv_dtype_of(model),
         tp=deployment.tp,
     )

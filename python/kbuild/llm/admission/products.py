@@ -3,13 +3,15 @@
 from msgspec.structs import replace
 
 from kbuild.errors import MissingCapability
-from kbuild.llm.admission import exports
 from kbuild.llm.admission.capabilities import Capabilities, Offer
 from kbuild.llm.admission.lowering import PARTIAL_ACT_ORDER, Lowering, candidates
 from kbuild.llm.admission.report import Operation, Transform
 from kbuild.llm.admission.sharding import Shard, Unfit, exact_shard, largest_shard
+from kbuild.llm.admission.state import experts_state, linear_state
 from kbuild.llm.checkpoints.model import Experts, Projection
 from kbuild.llm.formats import FOREIGN, MARLIN_TILES, MXFP4, PER_CHANNEL, PLAIN, Format, Tiles
+
+_BLOCK = 128
 
 
 def serve_product(
@@ -28,20 +30,24 @@ def serve_product(
 def _serve(product: Projection, capabilities: Capabilities, activation: str, tp: int) -> Operation:
     format = product.format
     if format.layout == FOREIGN:
-        raise Unfit("no kernel reads this format")
+        raise Unfit(
+            "this format is unknown" if format.is_unknown else "no kernel reads this format"
+        )
     if product.experts:
         _check_experts(product.experts, format)
     shard = exact_shard(product, tp)
     lowering, kernel = _choose(product, shard, capabilities, activation)
-    state = exports.linear_state(kernel.exports, activation, _is_reordered(format, lowering))
+    act_order = _is_reordered(format, lowering)
+    state = linear_state(activation, scratch=kernel.has(scratch=1), act_order=act_order)
+    transform = None if lowering.is_direct else _transform(format, lowering, kernel, capabilities)
     return replace(
         _left_to_engine(product, shard),
         lowering="direct" if lowering.is_direct else "transform",
         unit=kernel.unit,
         variant=kernel.variant,
         exports=kernel.exports,
-        transform=None if lowering.is_direct else _transform(format, lowering, capabilities),
-        state=exports.experts_state() if product.experts else state,
+        transform=transform,
+        state=experts_state() if product.experts else state,
     )
 
 
@@ -85,7 +91,7 @@ def _choose(
         for kernel in typed
         for lowering in lowerings.get(kernel.tiles, ())
         if lowering.group == kernel.traits.get("group")
-        and not (exports.CLASSIC_PRODUCT in kernel.exports and _is_reordered(format, lowering))
+        and (kernel.has(act_order=1) or not _is_reordered(format, lowering))
     ]
     if served:
         return min(served, key=lambda pair: pair[0].size)
@@ -111,14 +117,19 @@ def _lowerings(
     return lowerings
 
 
-def _transform(format: Format, lowering: Lowering, capabilities: Capabilities) -> Transform:
+def _transform(
+    format: Format, lowering: Lowering, kernel: Offer, capabilities: Capabilities
+) -> Transform:
     transform = Transform(
         target=f"Marlin {format.values}",
         padded={"k": lowering.k, "n": lowering.n} if lowering.padded else None,
     )
     if not lowering.repacked:
         return transform
-    export = exports.repack_export(format, lowering.k, lowering.n)
+    # Other layouts are first rearranged into GPTQ's on the host.
+    in_blocks = (format.columns, format.group) == (_BLOCK, _BLOCK)
+    whole_blocks = in_blocks and lowering.n % _BLOCK == lowering.k % _BLOCK == 0
+    export = str(kernel.traits["block_repack" if whole_blocks else "repack"])
     if unit := capabilities.unit_exporting(export):
         return replace(transform, unit=unit, export=export)
     raise Unfit(f"the weight must be repacked, and {capabilities.origin} has no {export}")

@@ -10,7 +10,7 @@ from kbuild.errors import MissingCapability
 from kbuild.llm.admission.capabilities import Capabilities
 from kbuild.llm.admission.deployment import MAX_TENSOR_PARALLEL, PARTS, Deployment
 from kbuild.llm.admission.judge import Component, components, serve
-from kbuild.llm.checkpoints.model import Attention, Model
+from kbuild.llm.checkpoints.model import Attention, Feature, Model, Projection
 
 
 class Buildable(Struct, frozen=True):
@@ -27,6 +27,8 @@ def remedy(
     offered: Capabilities,
     buildable: Buildable,
 ) -> str:
+    if isinstance(refused, Projection) and refused.format.is_unknown:
+        return "use a checkpoint in a format that kbuild knows"
     possible = buildable.capabilities
     whole = components(model, deployment)
     if _refusal(whole, model, deployment, possible) is None:
@@ -58,10 +60,14 @@ def _alternative(
     if _refusal(whole, model, own_cache, possible) is None:
         return f"; --kv-dtype {model.activation} can be served"
     for activation, name in (("f16", "float16"), ("bf16", "bfloat16")):
-        kv_dtype = activation if model.kv_dtype == model.activation else model.kv_dtype
-        cast = replace(model, activation=activation, kv_dtype=kv_dtype)
+        cast = replace(model, activation=activation)
         if _refusal(whole, cast, deployment, possible) is None:
-            return f"; it can be served as {name}: cast it in the engine, and say so in the config"
+            return f"; it can be served as {name}, with --dtype {activation}"
+    if length := _longest_plain_context(model):
+        plain = tuple(replace(each, features=_lasting(each)) for each in model.attentions)
+        short = replace(model, attentions=plain)
+        if _refusal(components(short, deployment), short, deployment, possible) is None:
+            return f"; --max-len {length} can be served"
     kind = "attention" if isinstance(refused, Attention) else refused.kind
     others = replace(deployment, parts=tuple(part for part in deployment.parts if part != kind))
     if (rest := components(model, others)) and _refusal(rest, model, others, possible) is None:
@@ -69,6 +75,16 @@ def _alternative(
         if served != {"engine"}:
             return f"; --only {','.join(others.parts)} asks about the rest"
     return ""
+
+
+def _longest_plain_context(model: Model) -> int | None:
+    """The most tokens for which no window or chunk hides anything."""
+    features = (feature for each in model.attentions for feature in each.features)
+    return min((each.idle_up_to for each in features if each.idle_up_to), default=None)
+
+
+def _lasting(attention: Attention) -> tuple[Feature, ...]:
+    return tuple(each for each in attention.features if not each.idle_up_to)
 
 
 def _refusal(
@@ -86,7 +102,7 @@ def _working_sizes(
     parts: Sequence[Component], model: Model, deployment: Deployment, capabilities: Capabilities
 ) -> list[int]:
     """Engines split a model by its heads, so only their divisors are worth naming."""
-    heads = model.attention.query_heads
+    heads = model.attentions[0].query_heads
     return [
         tp
         for tp in range(1, min(heads, MAX_TENSOR_PARALLEL) + 1)
@@ -103,6 +119,10 @@ def _build_command(model: Model, deployment: Deployment, recipe: str | None) -> 
     words = ["kbuild", "build", *(("--recipe", recipe) if recipe else ()), "--model", model.path]
     if deployment.tp != 1:
         words += ["--tp", str(deployment.tp)]
+    if deployment.dtype:
+        words += ["--dtype", deployment.dtype]
+    if deployment.max_len:
+        words += ["--max-len", str(deployment.max_len)]
     if deployment.kv_dtype:
         words += ["--kv-dtype", deployment.kv_dtype]
     if deployment.parts != PARTS:

@@ -38,6 +38,7 @@ class Operation(Struct, frozen=True, kw_only=True):
     exports: tuple[str, ...] = ()
     transform: Transform | None = None
     state: tuple[State, ...] = ()
+    features: Mapping[str, int | float] = {}  # of attention: window, softcap, sinks, alibi
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -48,6 +49,7 @@ class Report(Struct, frozen=True, kw_only=True):
     dtype: str
     kv_dtype: str | None  # None where attention was not asked about
     tp: int
+    max_len: int | None = None  # None: the model's whole context
     gpu: str | None = None
     parts: tuple[str, ...]
     qkv: Literal["fused", "separate"]
@@ -71,6 +73,7 @@ class Report(Struct, frozen=True, kw_only=True):
         dtype: str | None = None,
         kv_dtype: str | None = None,
         tp: int | None = None,
+        max_len: int | None = None,
         targets: Sequence[Target] | None = None,
     ) -> None:
         """Raise InvalidArtifact if this report was made for another of the values given."""
@@ -78,6 +81,7 @@ class Report(Struct, frozen=True, kw_only=True):
             ("activations of type", self.dtype, dtype),
             ("a KV cache of type", self.kv_dtype, kv_dtype),
             ("tensor-parallel", self.tp, tp),
+            ("a context of", self.max_len, max_len),
         ):
             if None not in (own, wanted) and own != wanted:
                 raise self._made_for(f"{what} {own}, not {wanted}")

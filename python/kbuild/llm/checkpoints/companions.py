@@ -17,7 +17,7 @@ _WORDS = ("I32", "U32")
 _INDICES = (*_WORDS, "I64", "I16")
 
 # For quantised activations, the KV cache or routing: none changes what a weight means.
-_IDLE = words("""
+IDLE = words("""
     act_scale activation_scale input_global_scale input_scale input_scale_ub input_zero_point
     output_scale output_zero_point k_scale kv_scale q_scale v_scale k_zero_point v_zero_point
     e_score_correction_bias weight_shape workspace
@@ -45,7 +45,7 @@ def check_companions(
                 raise InvalidArtifact(name, f"its `{each.leaf}` {fault}, for {weight.format}")
         elif each.needed and complete:
             raise InvalidArtifact(name, f"it has no `{each.leaf}`, which {weight.format} needs")
-    return sorted(tensors.keys() - {values, *(each.leaf for each in companions)} - _IDLE)
+    return sorted(tensors.keys() - {values, *(each.leaf for each in companions)} - IDLE)
 
 
 def _fault(expected: _Companion, tensor: TensorHeader) -> str | None:

@@ -1,23 +1,31 @@
 """From a checkpoint's settings and headers to the model that admission judges."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from kbuild.errors import UnreadableInput
 from kbuild.llm.checkpoints.config import Config, config_doubts, is_multimodal, read_config
+from kbuild.llm.checkpoints.families import UNLISTED
 from kbuild.llm.checkpoints.features import attention_features
 from kbuild.llm.checkpoints.folder import Checkpoint
 from kbuild.llm.checkpoints.layers import Layer
-from kbuild.llm.checkpoints.model import Attention, Model, Projection, Span
+from kbuild.llm.checkpoints.model import Attention, Feature, Model, Projection, Span
 from kbuild.llm.checkpoints.modules import ModuleFinder
-from kbuild.llm.formats import FOREIGN, MXFP4, element_type
-from kbuild.llm.formats.doubts import settle
+from kbuild.llm.checkpoints.strays import stray_doubts
+from kbuild.llm.formats import FOREIGN, MXFP4, UNQUANTISED, element_type
+from kbuild.llm.formats.doubts import Doubt, settle
 from kbuild.llm.formats.quantization import read_scheme
 
 
-def describe(checkpoint: Checkpoint, ignored_keys: Collection[str]) -> Model:
-    """Every weight is validated on the way."""
+def describe(
+    checkpoint: Checkpoint,
+    ignored_keys: Collection[str],
+    *,
+    dtype: str | None = None,
+    max_len: int | None = None,
+) -> Model:
+    """The model as it is deployed. Every weight is validated on the way."""
     config, config_notes = read_config(checkpoint.config, checkpoint.source)
     scheme = read_scheme(checkpoint.quantization, checkpoint.quantization_source)
     doubts = [
@@ -26,19 +34,37 @@ def describe(checkpoint: Checkpoint, ignored_keys: Collection[str]) -> Model:
     ]
     ignored = settle(doubts, ignored_keys)
 
-    nested = is_multimodal(checkpoint.config)
-    finder = ModuleFinder(scheme, checkpoint.modules, checkpoint.unfinished, nested=nested)
-    attention = _attention(config, checkpoint.source)
-    layers = [Layer(index, config, finder) for index in attention.layers]
-    products = (*_folded(layers, attention, scheme.singles_out_experts), _head(config, finder))
+    finder = ModuleFinder(
+        scheme,
+        checkpoint.modules,
+        checkpoint.unfinished,
+        nested=is_multimodal(checkpoint.config),
+        stack=config.family.stack,
+    )
+    layers = [Layer(index, config, finder) for index in range(config.num_hidden_layers)]
+    attentions = _attentions(config, layers, max_len or config.context, checkpoint.source)
+    products = (*_folded(layers, attentions[0], scheme.singles_out_experts), _head(config, finder))
+    # A tensor of unknown use may well be why a known one is missing.
+    ignored += settle(stray_doubts(finder, len(layers)), ignored_keys)
+    names_are_assumed = config.family is UNLISTED and finder.unlisted
+    if names_are_assumed and not (finder.missing and finder.has_layers):
+        ignored += settle(_naming_doubts(checkpoint, finder, products), ignored_keys)
+    if finder.missing:
+        raise finder.missing[0]
     ignored += settle(finder.doubts, ignored_keys)
     if scheme.unknown_method and all(each.format.layout != FOREIGN for each in products):
         ignored += settle([scheme.unknown_method], ignored_keys)
 
     notes = [*checkpoint.notes, *config_notes, *scheme.notes, *ignored]
+    if names_are_assumed:
+        notes.append("where no header names the products, they are taken to have Llama's names")
     if finder.headers and finder.unlisted:
         notes.append(f"{finder.unlisted} projections are in no header, and are taken as declared")
     activation = _stated_activation(config, finder, checkpoint.source)
+    if dtype and activation not in (None, dtype):
+        risk = ", which may overflow" if dtype == "f16" else ""
+        notes.append(f"the model is {activation}, and the engine casts it to {dtype}{risk}")
+    activation = dtype or activation
     if activation is None:
         activation = "bf16" if any(each.format.layout == MXFP4 for each in products) else "f16"
         notes.append(f"the config names no dtype, so {activation} is assumed")
@@ -46,26 +72,34 @@ def describe(checkpoint: Checkpoint, ignored_keys: Collection[str]) -> Model:
         path=checkpoint.path,
         family=config.model_type,
         activation=activation,
-        kv_dtype=scheme.kv_dtype or activation,
+        kv_dtype=scheme.kv_dtype,
         fused_qkv=layers[0].has_fused_qkv,
-        attention=attention,
+        attentions=attentions,
         products=products,
         notes=tuple(notes),
         layer_prefixes=tuple(layer.prefix for layer in layers),
     )
 
 
-def _attention(config: Config, source: str) -> Attention:
+def _attentions(
+    config: Config, layers: list[Layer], context: float, source: str
+) -> tuple[Attention, ...]:
     heads = config.num_attention_heads
-    head_dim = config.head_dim or config.hidden_size // heads
-    if head_dim == 0:
+    if config.head_size == 0:
         raise UnreadableInput(source, f"hidden_size is less than num_attention_heads ({heads})")
-    return Attention(
-        layers=tuple(range(config.num_hidden_layers)),
-        query_heads=heads,
-        kv_heads=config.num_key_value_heads or heads,
-        head_dim=head_dim,
-        features=attention_features(config),
+    alike: dict[tuple[Feature, ...], list[int]] = {}
+    for index, layer in enumerate(layers):
+        features = attention_features(config, index, context, stores_sinks=layer.stores_sinks)
+        alike.setdefault(tuple(features), []).append(index)
+    return tuple(
+        Attention(
+            layers=tuple(indices),
+            query_heads=heads,
+            kv_heads=config.kv_heads,
+            head_dim=config.head_size,
+            features=features,
+        )
+        for features, indices in alike.items()
     )
 
 
@@ -79,6 +113,20 @@ def _folded(layers: list[Layer], attention: Attention, every_expert: bool) -> li
         ):
             found.setdefault(product, []).append(index)
     return [replace(product, layers=tuple(indices)) for product, indices in found.items()]
+
+
+def _naming_doubts(
+    checkpoint: Checkpoint, finder: ModuleFinder, products: Sequence[Projection]
+) -> Iterator[Doubt]:
+    """The signs that a family's products do not have the names that were assumed for them."""
+    if finder.headers and checkpoint.unfinished == frozenset():
+        text = f"tensors with names such as `{max(finder.headers, key=len)}`"
+        yield Doubt(("tensor_names",), text, checkpoint.path)
+    found = {UNQUANTISED, *(each.format for each in products)}
+    for _, format in finder.scheme.rules:
+        if format not in found:
+            text = f"{format} for modules of unknown names"
+            yield Doubt(("module_names",), text, checkpoint.quantization_source)
 
 
 def _head(config: Config, finder: ModuleFinder) -> Projection:

@@ -1,57 +1,54 @@
-"""What a config asks of attention beyond a softmax over the whole context."""
+"""What a config asks of each layer's attention beyond a softmax over the whole context."""
+
+from collections.abc import Iterator
 
 from kbuild.llm.checkpoints.config import Config
-
-_FULL, _SLIDING = "full_attention", "sliding_attention"
-
-
-def attention_features(config: Config) -> tuple[str, ...]:
-    """Each by name. Soft-capping of the final logits is the engine's business, not attention's."""
-    features = {
-        f"a sliding window of {config.sliding_window} tokens": _window_is_active(config),
-        "attention sinks": config.family.sinks,
-        f"soft-capping of attention logits at {config.attn_logit_softcapping}": (
-            config.attn_logit_softcapping
-        ),
-        "latent attention": config.kv_lora_rank,
-        "bidirectional attention": config.use_bidirectional_attention or not config.is_causal,
-        "chunked attention": config.attention_chunk_size or config.dual_chunk_attention_config,
-        "ALiBi": config.alibi,
-    }
-    other_layers = sorted(set(config.layer_types or ()) - {_FULL, _SLIDING})
-    return (
-        *(name for name, asked in features.items() if asked),
-        *(f"layers of type {name}" for name in other_layers),
-    )
+from kbuild.llm.checkpoints.model import Feature
 
 
-def _window_is_active(config: Config) -> bool:
-    if not (config.use_sliding_window and config.sliding_window):
-        return False
-    if config.sliding_window >= _longest_context(config):
-        return False
-    if config.layer_types is not None:
-        return _SLIDING in config.layer_types
-    return any(_slides(config, layer) for layer in range(config.num_hidden_layers))
+def attention_features(
+    config: Config, layer: int, context: float, *, stores_sinks: bool
+) -> Iterator[Feature]:
+    """Soft-capping of the final logits is the engine's business, not attention's."""
+    window, cap = config.sliding_window, config.attn_logit_softcapping
+    if window and window < context and _slides(config, layer):
+        yield Feature(f"a sliding window of {window} tokens", "window", window, idle_up_to=window)
+    if config.attention_sinks or stores_sinks:
+        yield Feature("attention sinks", "sinks")
+    if cap:
+        yield Feature(f"soft-capping of attention logits at {cap}", "softcap", cap)
+    if config.alibi or config.position_embedding_type == "alibi":
+        yield Feature("ALiBi", "alibi")
+    if config.use_bidirectional_attention or not config.is_causal:
+        yield Feature("bidirectional attention")
+    chunk = config.attention_chunk_size
+    of_unknown_size = not chunk and _type(config, layer) == "chunked_attention"
+    if config.dual_chunk_attention_config or of_unknown_size:
+        yield Feature("chunked attention")
+    elif chunk and chunk < context:
+        yield Feature("chunked attention", idle_up_to=chunk)
+    if config.v_head_dim not in (None, config.head_size):
+        yield Feature(f"values of another size than the keys (v_head_dim={config.v_head_dim})")
 
 
-def _longest_context(config: Config) -> float:
-    stated = config.max_position_embeddings
-    rope = config.rope_parameters or config.rope_scaling
-    if rope is None or rope.factor is None:
-        return stated
-    return max(stated, (rope.original_max_position_embeddings or stated) * rope.factor)
+def _type(config: Config, layer: int) -> str | None:
+    types = config.layer_types or ()
+    return types[layer] if layer < len(types) else None
 
 
 def _slides(config: Config, layer: int) -> bool:
-    match config.family.window_layers:
-        case "all":
-            return True
-        case "even":
-            return layer % 2 == 0
-        case "from_limit":
+    if stated := _type(config, layer):
+        # Only Qwen's code is known to let the switch overrule the list.
+        is_off = not config.use_sliding_window and "use_sliding_window" in config.family.others
+        return stated == "sliding_attention" and not is_off
+    if not config.use_sliding_window:
+        return False
+    match config.family.window_layers, config.sliding_window_pattern:
+        case "from_limit", _:
             return layer >= config.max_window_layers
-        case "even_below_limit":
+        case "even_below_limit", _:
             return layer % 2 == 0 and layer < config.max_window_layers
-        case "all_but_pattern":
-            return (layer + 1) % config.sliding_window_pattern != 0
+        case _, str(letters) if letters.isalpha():
+            return letters[layer % len(letters)] == "L"
+        case _, period:
+            return not int(period) or (layer + 1) % int(period) != 0

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from kbuild.errors import MissingCapability, UnreadableInput
 from kbuild.llm.checkpoints.safetensors import Tensors, read_headers
-from kbuild.llm.formats.settings import SETTINGS_KEYS, Json, parse, without_nulls
+from kbuild.llm.formats.settings import SETTINGS_KEYS, TEXT_KEYS, Json, parse, without_nulls
 
 MAX_JSON_BYTES = 64 * 2**20
 MAX_SHARDS = 4096
@@ -54,6 +54,8 @@ class _Holder(Struct, frozen=True):
     compression_config: dict[str, Any] = {}
     quantization: dict[str, Any] = {}
     text_config: dict[str, Any] = {}
+    llm_config: dict[str, Any] = {}
+    language_config: dict[str, Any] = {}
 
 
 class _Index(Struct, frozen=True):
@@ -123,9 +125,9 @@ def _gguf_refusal(file: Path) -> MissingCapability:
 
 def _embedded_settings(config: Json, file: Path) -> Iterator[Json]:
     outer = parse(config, _Holder, str(file))
-    inner = parse(outer.text_config, _Holder, str(file))
+    inner = [parse(getattr(outer, key), _Holder, str(file)) for key in TEXT_KEYS]
     for key in SETTINGS_KEYS:
-        for holder in (outer, inner):
+        for holder in (outer, *inner):
             yield _flattened(getattr(holder, key), file)
 
 

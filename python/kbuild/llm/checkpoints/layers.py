@@ -1,13 +1,20 @@
 """The products that make up one decoder layer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
+from kbuild.llm.checkpoints import names
 from kbuild.llm.checkpoints.config import Config
+from kbuild.llm.checkpoints.families import UNLISTED
 from kbuild.llm.checkpoints.model import Attention, Experts, Projection, Span
 from kbuild.llm.checkpoints.modules import ModuleFinder
+from kbuild.llm.checkpoints.names import AttentionNames, ExpertNames, MlpNames
 from kbuild.llm.checkpoints.safetensors import FLOATS
+from kbuild.llm.checkpoints.strays import SINKS
 from kbuild.llm.formats import UNQUANTISED, Axis, Format, foreign
 from kbuild.llm.formats.weights import StoredWeight
+
+_Names = TypeVar("_Names", bound=AttentionNames | MlpNames)
 
 
 class Layer:
@@ -16,48 +23,64 @@ class Layer:
         self._config = config
         self._finder = finder
         self._hidden = config.hidden_size
+        self._attention = self._stored(config.family.attention, names.ATTENTIONS)
 
     @property
     def has_fused_qkv(self) -> bool:
-        return self._is_fused("self_attn.qkv_proj", "self_attn.q_proj")
+        return len(self._attention.inputs) == 1
+
+    @property
+    def stores_sinks(self) -> bool:
+        leaves = self._finder.parameters(self._path("self_attn"))
+        return any(f"self_attn.{leaf}" in SINKS for leaf in leaves)
 
     def attention_products(self, attention: Attention) -> Iterator[Projection]:
         query, kv = attention.query_span, attention.kv_span
         geometry = f"hidden={self._hidden}, {attention.geometry}"
-        if self.has_fused_qkv:
-            yield self._linear("self_attn.qkv_proj", "N", (query, kv, kv), geometry)
-        else:
-            for name, span in (("q_proj", query), ("k_proj", kv), ("v_proj", kv)):
-                yield self._linear(f"self_attn.{name}", "N", (span,), geometry)
-        yield self._linear("self_attn.o_proj", "K", (query,), geometry)
+        *inputs, output = names.products(self._attention)
+        spans: list[tuple[Span, ...]] = [(query,), (kv,), (kv,)]
+        if self._attention.interleaved and kv.count > 1:
+            spans = [(Span(kv.count, (query.count // kv.count + 2) * kv.size, kv.what),)]
+        elif self.has_fused_qkv:
+            spans = [(query, kv, kv)]
+        for name, each in zip(inputs, spans, strict=True):
+            yield self._linear(name, "N", each, geometry)
+        yield self._linear(output, "K", (query,), geometry)
 
     def feed_forward_products(self, *, every_expert: bool) -> Iterator[Projection]:
-        config, family = self._config, self._config.family
+        config = self._config
         if not config.has_experts(self._index):
-            yield from self._mlp("mlp", config.intermediate_size)
+            mlp = self._stored(config.family.mlp, names.MLPS)
+            yield from self._mlp(mlp, config.intermediate_size_mlp or config.intermediate_size)
             return
         # A checkpoint saved by transformers 5 may have renamed the family's own block.
-        renamed = self._finder.stacked(self._path("mlp.experts"), "down_proj")
-        block = "mlp" if renamed else family.moe_block
-        yield from self._experts(f"{block}.experts", every_expert)
-        yield self._router(f"{block}.{family.router}", config.num_experts)
-        if config.shared_expert_intermediate_size:
-            yield from self._mlp(f"{block}.shared_expert", config.shared_expert_intermediate_size)
-            yield self._router(f"{block}.shared_expert_gate", 1)
+        usual = config.family.experts
+        moe = next(filter(self._holds_experts, (usual, *names.EXPERT_BLOCKS)), usual)
+        width = config.moe_intermediate_size or config.intermediate_size
+        yield from self._experts(moe, width, every_expert)
+        router = self._first_stored(moe.block, (usual.router, moe.router, "gate", "router"))
+        yield self._router(router or f"{moe.block}.{usual.router}", config.num_experts)
 
-    def _mlp(self, block: str, stated: int) -> Iterator[Projection]:
-        fused = self._is_fused(f"{block}.gate_up_proj", f"{block}.gate_proj")
-        names, halves = (["gate_up_proj"], 2) if fused else (["gate_proj", "up_proj"], 1)
-        stored = self._outputs(f"{block}.{names[0]}")
-        width = Span(stated if stored is None else stored // halves)
+        shared = self._first_stored(moe.block, names.SHARED_EXPERTS, ".down_proj")
+        shared_width = config.shared_expert_intermediate_size or config.n_shared_experts * width
+        if shared or shared_width:
+            block = shared or f"{moe.block}.shared_expert{'s' * bool(config.n_shared_experts)}"
+            mlps = [each.within(block) for each in names.MLPS]
+            yield from self._mlp(self._stored(mlps[0], mlps), shared_width or width)
+            if usual.shared_gate or self._first_stored(moe.block, ["shared_expert_gate"]):
+                yield self._router(f"{moe.block}.shared_expert_gate", 1)
+
+    def _mlp(self, mlp: MlpNames, stated: int) -> Iterator[Projection]:
+        *inputs, output = names.products(mlp)
+        stored = None if self._config.family.transposed else self._outputs(inputs[0])
+        width = Span(stated if stored is None else stored // mlp.halves)
         geometry = f"hidden={self._hidden}, intermediate={width.count}"
-        for name in names:
-            yield self._linear(f"{block}.{name}", "N", (width,) * halves, geometry)
-        yield self._linear(f"{block}.down_proj", "K", (width,), geometry)
+        for name in inputs:
+            yield self._linear(name, "N", (width,) * mlp.halves, geometry)
+        yield self._linear(output, "K", (width,), geometry)
 
-    def _experts(self, block: str, every_expert: bool) -> Iterator[Projection]:
-        config, (gate, up, down) = self._config, self._config.family.gate_up_down
-        stated = config.moe_intermediate_size or config.intermediate_size
+    def _experts(self, moe: ExpertNames, stated: int, every_expert: bool) -> Iterator[Projection]:
+        config, block, (gate, up, down) = self._config, f"{moe.block}.experts", moe.gate_up_down
         width = self._outputs(f"{block}.0.{gate}") or stated
         experts = Experts(
             hidden=self._hidden,
@@ -74,7 +97,7 @@ class Layer:
             spans = (Span(width),) * len(parts)
             shape = self._shape(split, spans)
             format = self._stacked_format(block, name, shape) or self._common_format(
-                block, parts, self._shape(split, spans[:1]), every_expert
+                moe, parts, self._shape(split, spans[:1]), every_expert
             )
             yield Projection(
                 name=f"{block}.{name}",
@@ -96,12 +119,11 @@ class Layer:
         return self._finder.weight(module, shape, self._finder.declared(module), tensors).format
 
     def _common_format(
-        self, block: str, parts: tuple[str, ...], shape: tuple[int, int], every_expert: bool
+        self, moe: ExpertNames, parts: tuple[str, ...], shape: tuple[int, int], every_expert: bool
     ) -> Format:
-        finder, found = self._finder, set()
+        finder, block, found = self._finder, f"{moe.block}.experts", set()
         count = self._config.num_experts if every_expert or finder.headers else 1
-        usual = (block, *(f"{block}.0.{part}" for part in self._config.family.gate_up_down))
-        expected = finder.has_usual_names and any(finder.lists(self._path(each)) for each in usual)
+        expected = finder.has_usual_names and self._holds_experts(moe)
         for part in parts:
             modules = [self._path(f"{block}.{expert}.{part}") for expert in range(count)]
             first = finder.declared(modules[0])
@@ -118,7 +140,8 @@ class Layer:
         return found.pop()
 
     def _linear(self, name: str, split: Axis, spans: tuple[Span, ...], geometry: str) -> Projection:
-        weight = self._finder.projection(self._path(name), self._shape(split, spans))
+        shape, transposed = self._shape(split, spans), self._config.family.transposed
+        weight = self._finder.projection(self._path(name), shape, transposed=transposed)
         return Projection(name=name, weight=weight, split=split, spans=spans, geometry=geometry)
 
     def _router(self, name: str, outputs: int) -> Projection:
@@ -129,10 +152,24 @@ class Layer:
         extent = sum(span.count * span.size for span in spans)
         return (extent, self._hidden) if split == "N" else (self._hidden, extent)
 
-    def _is_fused(self, fused: str, separate: str) -> bool:
-        if self._finder.tensors(self._path(fused)):
-            return True
-        return self._config.family.fused and not self._finder.tensors(self._path(separate))
+    def _stored(self, usual: _Names, others: Sequence[_Names]) -> _Names:
+        """The names that the headers bear out best. The usual ones win a tie."""
+
+        def evidence(candidate: _Names) -> tuple[int, bool]:
+            found = [self._finder.lists(self._path(name)) for name in names.products(candidate)]
+            # Only where nothing is known of the family may a gate be absent by design.
+            return sum(found), all(found) and self._config.family is UNLISTED
+
+        return max([usual, *others], key=evidence) if self._finder.headers else usual
+
+    def _first_stored(self, block: str, children: Sequence[str], below: str = "") -> str | None:
+        modules = (f"{block}.{child}" for child in children)
+        return next((m for m in modules if self._finder.tensors(self._path(m + below))), None)
+
+    def _holds_experts(self, moe: ExpertNames) -> bool:
+        experts = self._path(f"{moe.block}.experts")
+        first = (f"{experts}.0.{part}" for part in moe.gate_up_down)
+        return any(map(self._finder.lists, (experts, *first)))
 
     def _outputs(self, name: str) -> int | None:
         return self._finder.outputs(self._path(name), self._finder.tensors(self._path(name)))
@@ -142,4 +179,4 @@ class Layer:
         return self._finder.stored_name(self._path(""))
 
     def _path(self, name: str) -> str:
-        return f"layers.{self._index}.{name}"
+        return f"{self._finder.stack}.{self._index}.{name}"

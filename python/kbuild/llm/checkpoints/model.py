@@ -1,4 +1,4 @@
-"""A model as admission sees it: one attention, and its products with equal layers folded."""
+"""A model as admission sees it: its attention and its products, with equal layers folded."""
 
 from msgspec import Struct
 
@@ -16,12 +16,21 @@ class Span(Struct, frozen=True):
     padded: bool = False  # engines fill it up to a multiple of the ranks, as with a vocabulary
 
 
+class Feature(Struct, frozen=True):
+    """Something that attention does beyond a softmax over the whole context."""
+
+    text: str
+    trait: str | None = None  # by which a variant says that it computes this
+    value: int | float = True
+    idle_up_to: int | None = None  # in so short a context, it changes nothing
+
+
 class Attention(Struct, frozen=True, kw_only=True):
     layers: tuple[int, ...]
     query_heads: int
     kv_heads: int
     head_dim: int
-    features: tuple[str, ...] = ()  # what it needs beyond softmax over the whole context
+    features: tuple[Feature, ...] = ()
 
     @property
     def query_span(self) -> Span:
@@ -80,9 +89,9 @@ class Model(Struct, frozen=True, kw_only=True):
     path: str
     family: str
     activation: str
-    kv_dtype: str  # where the request names none
+    kv_dtype: str | None  # where the checkpoint declares one
     fused_qkv: bool
-    attention: Attention
+    attentions: tuple[Attention, ...]  # they differ in their features alone
     products: tuple[Projection, ...]
     notes: tuple[str, ...] = ()
     layer_prefixes: tuple[str, ...] = ()  # how the names of each layer's tensors start

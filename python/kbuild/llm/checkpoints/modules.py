@@ -1,6 +1,8 @@
 """Finds a module's weight: in the headers where they list it, else as the settings declare it."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
 
 from msgspec.structs import replace
 
@@ -19,11 +21,11 @@ from kbuild.llm.formats.doubts import Doubt
 from kbuild.llm.formats.scheme import Scheme
 from kbuild.llm.formats.weights import StoredWeight, validate
 
-_PLAIN_PREFIX = "model."
 # transformers has moved the language model within multimodal checkpoints more than once.
-_PREFIXES = (_PLAIN_PREFIX, "model.language_model.", "language_model.model.", "language_model.", "")
 HEADS = ("lm_head", "language_model.lm_head")
 STACKED_LEAVES = {"": "weight", "scale": "weight_scale", "scale_inv": "weight_scale_inv"}
+_NESTED = ("model.language_model.", "language_model.model.")
+_OTHER_PREFIXES = ("model.", *_NESTED, "language_model.", "llm.model.", "")
 
 
 class ModuleFinder:
@@ -36,15 +38,22 @@ class ModuleFinder:
         unfinished: frozenset[str] | None,
         *,
         nested: bool,
+        stack: str = "model.layers",
     ) -> None:
         self.scheme = scheme
         self.headers = _with_children(headers)
         self.unlisted = 0  # projections that the headers were asked for in vain
         self.doubts: list[Doubt] = []  # tensors of unknown use
         self._unfinished = unfinished
-        found = (p for p in _PREFIXES if any(name.startswith(f"{p}layers.") for name in headers))
-        self._prefix = next(found, _PLAIN_PREFIX)
-        self._spellings = tuple(dict.fromkeys((self._prefix, *_PREFIXES[: 3 if nested else 1])))
+        self.missing: list[InvalidArtifact] = []  # modules without their values
+        usual, _, self.stack = stack.rpartition(".")
+        prefixes = (f"{usual}.", *_OTHER_PREFIXES)
+        stacks = {prefix: f"{prefix}{self.stack}." for prefix in prefixes}
+        found = [p for p, start in stacks.items() if any(n.startswith(start) for n in headers)]
+        self.has_layers = bool(found)
+        self._prefix = (found or prefixes)[0]
+        self._spellings = tuple(dict.fromkeys((self._prefix, prefixes[0], *_NESTED * nested)))
+        self._judged: set[str] = set()
         # With both its ends under the usual names, a model has its projections under them too.
         self.has_usual_names = all(
             self._prefix + end in headers for end in ("embed_tokens", "norm")
@@ -55,11 +64,23 @@ class ModuleFinder:
         return self.scheme.format_of([prefix + module for prefix in self._spellings])
 
     def tensors(self, module: str) -> Tensors:
-        tensors = self.headers.get(self._prefix + module, {})
+        tensors = self.parameters(module)
         return tensors if holds_weight(tensors) else {}
 
     def stored_name(self, module: str) -> str:
         return self._prefix + module
+
+    def parameters(self, module: str) -> Tensors:
+        return self.headers.get(self._prefix + module, {})
+
+    def others(self, layers: int) -> Iterator[tuple[int, str, Tensors]]:
+        """The layer, name and tensors of each module in these layers that nobody has asked for."""
+        within = re.compile(rf"{re.escape(self._prefix + self.stack)}\.([0-9]{{1,9}})(?:\.(.*))?")
+        for name, tensors in self.headers.items():
+            if name not in self._judged and (found := within.fullmatch(name)):
+                owners = accumulate(name.split("."), lambda owner, part: f"{owner}.{part}")
+                if int(found[1]) < layers and self._judged.isdisjoint(owners):
+                    yield int(found[1]), found[2] or "", tensors
 
     def lists(self, module: str) -> bool:
         return self._prefix + module in self.headers
@@ -74,6 +95,8 @@ class ModuleFinder:
                 shares[STACKED_LEAVES.get(leaf, leaf)] = TensorHeader(
                     tensor.dtype, tensor.shape[1:]
                 )
+        if shares:
+            self._judged.add(self._prefix + experts)
         if shares and not holds_weight(shares):
             self._require_values(f"{self._prefix}{experts}.{product}", self.scheme.base)
             return {}
@@ -82,8 +105,10 @@ class ModuleFinder:
     def outputs(self, module: str, tensors: Tensors) -> int | None:
         return stored_outputs(self._if_stored(self.declared(module)), tensors) if tensors else None
 
-    def projection(self, module: str, shape: tuple[int, int]) -> StoredWeight:
+    def projection(self, module: str, shape: tuple[int, int], *, transposed: bool) -> StoredWeight:
         tensors, declared = self.tensors(module), self.declared(module)
+        if transposed and (plain := tensors.get("weight")) and plain.dtype in FLOATS:
+            tensors = {**tensors, "weight": TensorHeader(plain.dtype, plain.shape[::-1])}
         if not tensors:
             self.require_elsewhere(module, declared, expected=self.has_usual_names)
             self.unlisted += 1
@@ -123,6 +148,7 @@ class ModuleFinder:
     def _read(
         self, name: str, shape: tuple[int, int], declared: Format, tensors: Tensors
     ) -> StoredWeight:
+        self._judged.add(name)
         complete = self._is_complete(name)
         key = (shape, declared, complete, *tensors.items())  # thousands of experts are alike
         if (weight := self._checked.get(key)) is None:
@@ -152,9 +178,9 @@ class ModuleFinder:
     def _require_values(self, name: str, declared: Format) -> None:
         # A foreign format has its own names for its tensors, and its own refusal.
         if self._is_complete(name) and declared.layout != FOREIGN:
-            raise InvalidArtifact(
-                name, f"its values are missing: it has none of {', '.join(VALUES)}"
-            )
+            self._judged.add(name)
+            reason = f"its values are missing: it has none of {', '.join(VALUES)}"
+            self.missing.append(InvalidArtifact(name, reason))
 
 
 def _with_children(headers: Mapping[str, Tensors]) -> Mapping[str, Tensors]:

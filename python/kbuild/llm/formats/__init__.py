@@ -59,6 +59,7 @@ class Format(Struct, frozen=True):
     group: int = PER_CHANNEL  # values of K that share a scale
     columns: int = 1  # values of N that share a scale
     act_order: bool = False
+    is_unknown: bool = False  # for FOREIGN: not even known to differ from those that are served
 
     @property
     def has_zero_points(self) -> bool:
@@ -95,5 +96,5 @@ def fp8(block: tuple[int, int] | None = None) -> Format:
     return Format(FP8, "fp8", 8, group, columns)
 
 
-def foreign(description: str) -> Format:
-    return Format(FOREIGN, description)
+def foreign(description: str, *, is_unknown: bool = False) -> Format:
+    return Format(FOREIGN, description, is_unknown=is_unknown)

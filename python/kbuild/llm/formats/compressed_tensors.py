@@ -168,7 +168,10 @@ def group_format(group: Group, model_packing: str = "") -> Format:
     }
     kind = f"{'' if weights.symmetric else 'asymmetric '}{weights.type}{weights.num_bits}"
     stated = ", ".join(f"{key} {value}" for key, value in details.items() if value)
-    return foreign(f"compressed-tensors {kind} of {stated}")
+    return foreign(
+        f"compressed-tensors {kind} of {stated}",
+        is_unknown=packing not in (*_PACKINGS, "marlin-24"),
+    )
 
 
 def _weights_format(weights: _Weights) -> tuple[Format | None, Sequence[str]]:

@@ -75,6 +75,6 @@ def _refusal(doubts: Collection[Doubt]) -> MissingCapability:
         "the model",
         ", ".join(each.text for each in doubts),
         ", ".join(dict.fromkeys(each.place for each in doubts)),
-        "this is not understood, and may change the numbers",
+        "this is not understood, so what it does to the numbers is unknown",
         f"if you know it to be harmless, pass {flags}",
     )

@@ -117,7 +117,7 @@ class _Gptq(_Integers, frozen=True, kw_only=True):
             return integers(formats.MARLIN, self.bits, self.group_size, symmetric=True)
         if packing in ("gptq", "gptq_v2"):
             return self._as_gptq()
-        return foreign(f"GPTQ with checkpoint_format {packing}")
+        return foreign(f"GPTQ with checkpoint_format {packing}", is_unknown=packing != "bitblas")
 
 
 class _Awq(_Integers, frozen=True, kw_only=True):
@@ -128,7 +128,9 @@ class _Awq(_Integers, frozen=True, kw_only=True):
 
     def _packed(self) -> Format:
         packing = self._packing("gemm", self.version)
-        return self._as_awq() if packing == "gemm" else foreign(f"AWQ of version {packing}")
+        if packing == "gemm":
+            return self._as_awq()
+        return foreign(f"AWQ of version {packing}", is_unknown=not packing.startswith("gemv"))
 
 
 class _AutoRound(_Integers, frozen=True, kw_only=True):
@@ -163,7 +165,7 @@ def awq_scheme(settings: Json, source: str) -> Scheme:
 def auto_round_scheme(settings: Json, source: str) -> Scheme:
     # The packings of floats give the other keys other types.
     if (packing := str(settings.get("packing_format", "auto"))) not in _AUTO_ROUND_PACKINGS:
-        return Scheme(base=foreign(f"auto-round with packing_format {packing}"))
+        return Scheme(base=foreign(f"auto-round with packing_format {packing}", is_unknown=True))
     declared = parse(settings, _AutoRound, source)
     scheme = _scheme(declared, settings, source)
     # A mixture of experts has tens of thousands of overrides, in a few kinds.

@@ -11,6 +11,7 @@ from kbuild.llm.formats.settings import Json, parse
 
 _MIXED = "MIXED_PRECISION"
 _WEIGHT_ONLY_NVFP4 = "W4A16_NVFP4"
+_OTHER_ALGORITHMS = ("INT8", "W8A8", "W4A8", "W4A16_AWQ", "NVFP4_AWQ", "MXFP8")
 
 
 class _Algorithm(Accounted, frozen=True, kw_only=True):
@@ -30,7 +31,8 @@ class _Algorithm(Accounted, frozen=True, kw_only=True):
         if self.name in ("FP8", "FP8_PER_CHANNEL_PER_TOKEN"):
             return formats.fp8()
         if self.name not in ("NVFP4", _WEIGHT_ONLY_NVFP4):
-            return foreign(f"ModelOpt with quant_algo {self.quant_algo}")
+            is_unknown = not self.name.startswith(_OTHER_ALGORITHMS)
+            return foreign(f"ModelOpt with quant_algo {self.quant_algo}", is_unknown=is_unknown)
         if self.group_size not in (None, formats.NVFP4.block):
             return foreign(f"NVFP4 with group_size {self.group_size}")
         return formats.NVFP4_FORMAT

@@ -17,6 +17,11 @@ from kbuild.llm.formats.modelopt import modelopt_scheme
 from kbuild.llm.formats.scheme import WEIGHT_ONLY, Method, Scheme, listed
 from kbuild.llm.formats.settings import Json, Size, parse, words
 
+# Each has a packing or a code book of its own.
+_OTHER_METHODS = words("""
+    aqlm bitnet bitsandbytes eetq exl2 exl3 gguf higgs hqq quanto spqr squeezellm torchao vptq
+""")
+
 
 class _Fp8(Method, frozen=True, kw_only=True):
     # `modules_to_convert` names embedding tables, which are the engine's.
@@ -54,7 +59,14 @@ def read_scheme(settings: Json, source: str) -> Scheme:
     # Merging an adapter often leaves bitsandbytes' settings on weights that are plain again.
     stale = method == "bitsandbytes"
     return Scheme(
-        base=foreign(method or "a quantisation that names no quant_method"),
+        base=(
+            foreign(method)
+            if method.lower().replace("-", "_") in _OTHER_METHODS
+            else foreign(
+                f"quant_method {method}" if method else "a quantisation that names no quant_method",
+                is_unknown=True,
+            )
+        ),
         rules=(declared.skipped(source),),
         unknown_method=None if stale else doubt(("quant_method",), method, source),
     )

@@ -15,6 +15,8 @@ Bits = Annotated[int, msgspec.Meta(ge=1, le=32)]
 
 # Where a config may hold its quantisation settings. The first wins.
 SETTINGS_KEYS = ("quantization_config", "compression_config", "quantization")
+# Where a multimodal model keeps the config of its language model.
+TEXT_KEYS = ("text_config", "llm_config", "language_config")
 
 _Record = TypeVar("_Record")
 

@@ -1,28 +1,21 @@
-"""The exports that repack a weight, and the state that each kind of call needs."""
+"""The buffers that each kind of call needs."""
+
+from collections.abc import Collection
 
 from kbuild.llm.admission.report import State
-from kbuild.llm.formats import Format
-
-GPTQ_REPACK = "ferrum_vllm_gptq_marlin_repack"
-BLOCK_FP8_REPACK = "ferrum_block_fp8_group128_repack"
-CLASSIC_PRODUCT = "marlin_cuda"
 
 _LOCKS = State("workspace", "int32")
 _SCRATCH = State("c_tmp", "f32")
+_PER_HEAD = {"sinks": State("sinks", "f32"), "alibi": State("alibi_slopes", "f32")}
 
 
-def repack_export(format: Format, k: int, n: int) -> str:
-    """Other layouts are first rearranged into GPTQ's on the host."""
-    whole_blocks = (format.columns, format.group) == (128, 128) and n % 128 == 0 and k % 128 == 0
-    return BLOCK_FP8_REPACK if whole_blocks else GPTQ_REPACK
-
-
-def attention_state(activation: str, kv_dtype: str) -> tuple[State, ...]:
+def attention_state(activation: str, kv_dtype: str, features: Collection[str]) -> tuple[State, ...]:
     scales = (State("k_scale", "f32"), State("v_scale", "f32")) if kv_dtype == "fp8" else ()
     return (
         State("key_cache", kv_dtype, "paged"),
         State("value_cache", kv_dtype, "paged"),
         *scales,
+        *(state for feature, state in _PER_HEAD.items() if feature in features),
         State("block_tables", "int32"),
         State("seq_lens", "int32"),
         State("exp_sums", "f32"),
@@ -31,15 +24,13 @@ def attention_state(activation: str, kv_dtype: str) -> tuple[State, ...]:
     )
 
 
-def linear_state(exports: tuple[str, ...], activation: str, act_order: bool) -> tuple[State, ...]:
-    if CLASSIC_PRODUCT in exports:
-        return (_LOCKS,)
+def linear_state(activation: str, *, scratch: bool, act_order: bool) -> tuple[State, ...]:
     order = (
         State("group_index", "int32"),
         State("permutation", "int32"),
         State("a_tmp", activation),
     )
-    return (_LOCKS, _SCRATCH, *(order if act_order else ()))
+    return (_LOCKS, *[_SCRATCH] * scratch, *(order if act_order else ()))
 
 
 def experts_state() -> tuple[State, ...]:

@@ -1,0 +1,113 @@
+"""Windows, soft-capping, sinks, ALiBi and other experts: admitted once a variant has the trait."""
+
+import pytest
+
+import kbuild
+from kbuild.errors import InvalidArtifact, InvalidUsage
+from kbuild.llm.admission.capabilities import from_recipe
+from kbuild.llm.ferrum import find_recipe
+from tests.llm.admission.offers import default_bundle
+from tests.llm.admission.richer import write_richer_recipe
+from tests.support.checkpoints import fp8, gpt_oss, gptq, llama, modelopt, newcomer, qwen_moe
+
+
+@pytest.fixture(scope="module")
+def richer(tmp_path_factory):
+    return from_recipe(find_recipe(write_richer_recipe(tmp_path_factory.mktemp("richer"))))
+
+
+def attentions(report):
+    found = (each for each in report.operations if each.kind == "attention")
+    return {each.layers: (each.unit, each.features) for each in found}
+
+
+PLAIN = ("vllm_paged_attention_v2", {})
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (llama(model_type="mistral"), {(0, 1): ("more", {"window": 4096})}),
+        (newcomer(alibi=True), {(0, 1): ("more", {"alibi": True})}),
+        (
+            llama(model_type="gemma2"),
+            {(0,): ("more", {"window": 4096, "softcap": 50}), (1,): ("more", {"softcap": 50})},
+        ),
+        (
+            gpt_oss(num_hidden_layers=2),
+            {(0,): ("more", {"window": 128, "sinks": True}), (1,): ("more", {"sinks": True})},
+        ),
+        (
+            newcomer(num_hidden_layers=4, sliding_window=64, sliding_window_pattern="LLG"),
+            {(0, 1, 3): ("more", {"window": 64}), (2,): PLAIN},
+        ),
+        (
+            newcomer(sliding_window=64, layer_types=["full_attention", "sliding_attention"]),
+            {(0,): PLAIN, (1,): ("more", {"window": 64})},
+        ),
+    ],
+)
+def test_each_layer_gets_a_kernel_with_its_features(admit, refuse, richer, model, expected):
+    assert refuse(model).requirement.startswith("no kernel computes")
+    assert attentions(admit(model, offered=richer)) == expected
+
+
+def test_sinks_are_state(admit, richer):
+    state = admit(gpt_oss(), offered=richer).operations[0].state
+    assert ("sinks", "f32") in [(each.name, each.dtype) for each in state]
+
+
+def test_one_feature_does_not_stand_for_another(refuse, tmp_path):
+    windows = from_recipe(find_recipe(write_richer_recipe(tmp_path, ["window"])))
+    assert refuse(gpt_oss(), offered=windows).requirement == "no kernel computes attention sinks"
+    odd_head = llama(model_type="mistral", head_dim=112)
+    assert "no head size 112 for a sliding window" in refuse(odd_head, offered=windows).requirement
+
+
+@pytest.mark.parametrize("quantization", [fp8(), gptq(), gptq(bits=8), modelopt("NVFP4")])
+def test_experts_are_admitted_once_a_variant_has_their_types(admit, refuse, richer, quantization):
+    model = qwen_moe(quantization, torch_dtype="bfloat16")
+    assert "has no experts kernel for bf16" in refuse(model).requirement
+    assert "more" in admit(model, offered=richer).needs
+
+
+def test_a_window_is_idle_in_a_context_no_longer_than_itself(admit, refuse):
+    model = llama(model_type="mistral")
+    assert refuse(model).remedy == "cannot be built; --max-len 4096 can be served"
+    assert attentions(admit(model, max_len=4096)) == {(0, 1): PLAIN}
+    assert "sliding window" in refuse(model, max_len=4097).requirement
+    assert "--max-len" not in refuse(llama(model_type="gemma2")).remedy
+    stretched = model | {"max_position_embeddings": 4096}
+    assert admit(stretched)
+    assert "sliding window" in refuse(stretched, max_len=8192).requirement
+
+
+def test_dtype_casts_the_activations_and_the_cache(admit, refuse):
+    model = qwen_moe(fp8(), torch_dtype="bfloat16")
+    assert refuse(model).remedy.endswith("with --dtype f16")
+    report = admit(model, dtype="half")
+    assert (report.dtype, report.kv_dtype) == ("f16", "f16")
+    assert "the model is bf16, and the engine casts it to f16, which may overflow" in report.notes
+    remedy = refuse(llama(), dtype="bf16", max_len=99, offered=default_bundle()).remedy
+    assert remedy.endswith("--dtype bf16 --max-len 99`")
+
+
+def test_plan_and_admit_take_both_options(cli, folder):
+    model, options = folder(llama(gptq(), model_type="mistral")), ("--dtype=bf16", "--max-len=512")
+    assert cli("admit", model, *options, "--json").json["max_len"] == 512
+    units = cli("plan", "--model", model, *options, "--json").json["units"]
+    assert [unit["variants"] for unit in units] == [["bf16_u4b8_g128"], ["bf16_kvbf16_h128"]]
+    for option in options:
+        assert cli("plan", option, "--json").kinds == ["InvalidUsage"]
+
+
+def test_a_report_for_a_short_context_plans_no_other(folder):
+    report = kbuild.admit(folder(llama(model_type="mistral")), max_len=512)
+    with pytest.raises(InvalidArtifact, match="a context of 512, not 8192"):
+        kbuild.plan(models=report, max_len=8192)
+
+
+@pytest.mark.parametrize("options", [{"max_len": 0}, {"max_len": "9"}, {"dtype": "fp8"}])
+def test_bad_options_are_refused(admit, options):
+    with pytest.raises(InvalidUsage):
+        admit(llama(), **options)
