@@ -24,10 +24,13 @@ def measure(context: Context) -> Iterator[Figure]:
         "AWQ": lambda: packing.awq(words.reshape(K, -1), scales, zeros),
         "compressed-tensors": lambda: packing.compressed_tensors(words.reshape(N, -1), by_channel),
     }
-    for name, pack in packers.items():
-        # In turns, so that a busy spell of the machine slows both.
-        rounds = [(_cpu_time(pack), _cpu_time(words.copy)) for _ in range(ROUNDS)]
-        packed, copied = map(min, zip(*rounds, strict=True))
+    # In turns, so that a busy spell of the machine slows all. The copy goes to memory that is
+    # mapped already: one that must fault its pages in can take twice as long.
+    target = words.copy()
+    works = [lambda: np.copyto(target, words), *packers.values()]
+    rounds = [[_cpu_time(work) for work in works] for _ in range(ROUNDS)]
+    copied, *times = map(min, zip(*rounds, strict=True))
+    for name, packed in zip(packers, times, strict=True):
         method = f"{packed * 1000:.0f} ms against {copied * 1000:.1f} ms, the best of {ROUNDS} each"
         yield Figure(f"{name}, {K} x {N}, against a copy", packed / copied, method, at_most=20)
 

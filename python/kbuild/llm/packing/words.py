@@ -14,6 +14,7 @@ TILE_K, TILE_N = 16, 64
 
 _BAND = 8  # rows of words that are worked on at a time, so that each step finds them in the cache
 _TRANSPOSED = 256  # columns at a time, likewise
+_EIGHT_WORDS = "V32"  # NumPy copies them faster as one item
 _AWQ_COLUMNS = (0, 2, 4, 6, 1, 3, 5, 7)
 _LOW_PARTS = {4: 0x0F0F0F0F, 8: 0x00FF00FF, 16: 0x0000FFFF}
 
@@ -71,11 +72,17 @@ def words_from_awq(qweight: Array) -> Array:
 def select_rows(words: Array, rows: Array, bits: int) -> Array:
     """The words of `values[rows]`."""
     per_word = 32 // bits
-    squares = contiguous(_whole(words, 1, per_word)).copy()
-    _transpose_squares(squares, bits)
-    by_row = squares.reshape(per_word * len(words), -1)
-    selected = _whole(by_row.take(rows, 0), per_word, 1).reshape(-1, squares.shape[1])
-    _transpose_squares(selected, bits)
+    source = contiguous(_whole(words, 1, per_word))
+    squares = np.empty_like(source)
+    for band in _bands(len(words)):
+        squares[band] = source[band]
+        _transpose_squares(squares[band], bits)
+    by_row = squares.reshape(per_word * len(words), -1)  # one row of values each
+    wanted = _whole(rows[None], 1, per_word).reshape(-1, per_word)
+    selected = np.empty((len(wanted), source.shape[1]), np.uint32)
+    for band in _bands(len(wanted)):
+        by_row.take(wanted[band], 0, selected.reshape(*wanted.shape, -1)[band], "wrap")
+        _transpose_squares(selected[band], bits)
     return selected[:, : words.shape[1]]
 
 
@@ -84,7 +91,7 @@ def tile(words: Array, bits: int) -> Array:
     order = _tile_order(words.shape[1], bits)
     words, tiles = contiguous(words), np.empty(words.shape, np.uint32)
     for band in _bands(len(words)):
-        rows = _split(words[band], bits).copy()
+        rows = _split(words[band], bits).view(_EIGHT_WORDS).copy().view(np.uint32)
         for axis, width in _EXCHANGES[bits]:
             _exchange(rows, axis, width)
         out = tiles[band].reshape(len(rows), -1)
@@ -133,14 +140,13 @@ def _transpose_squares(words: Array, bits: int) -> None:
     """Cut each row into as many parts as a word has places, and transpose parts with places."""
     widths = (16, 8, 4) if bits == 4 else (16, 8)
     parts = words.reshape(len(words), *[2] * len(widths), -1)
-    for band in _bands(len(words)):
-        for axis, width in enumerate(widths, start=1):
-            _exchange(parts[band], axis, width)
+    for axis, width in enumerate(widths, start=1):
+        _exchange(parts, axis, width)
 
 
 def _exchange(words: Array, axis: int, width: int) -> None:
     """Transpose an axis of two words with each two neighbouring fields of `width` bits in them."""
-    first, second = np.moveaxis(words, axis, 0)
+    first, second = words.swapaxes(0, axis)
     difference = first >> width
     difference ^= second
     difference &= _LOW_PARTS[width]
