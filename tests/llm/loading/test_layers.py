@@ -124,8 +124,7 @@ def test_stacked_experts_whose_gate_and_up_alternate(tmp_path, tp):
 @pytest.mark.parametrize("format", ["gptq", "fp8 blocks", "nvfp4"])
 def test_for_bfloat16(tmp_path, format):
     model = Quantised(format)
-    model.config["torch_dtype"] = "bfloat16"
-    weight = next(kbuild.load_layers(model.write(tmp_path))).weights["mlp.up_proj"]
+    weight = next(kbuild.load_layers(model.write(tmp_path), dtype="bf16")).weights["mlp.up_proj"]
     assert weight.dtype == "bfloat16"
     assert np.allclose(dequantised(weight)[0], model.dense[0, "mlp.up_proj"], rtol=2**-8, atol=0)
 
