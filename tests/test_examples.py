@@ -3,6 +3,7 @@
 import pytest
 
 import kbuild
+from kbuild.binary.demangle import demangle
 from tests.support.bundles import make_key
 from tests.support.projects import ROOT
 
@@ -17,9 +18,11 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_builds_from_its_pins(name, cli, tmp_path):
+def test_an_example_builds_from_its_pins_and_passes_the_check(name, tmp_path):
     call, kernel = EXAMPLES[name]
     recipe, key = ROOT / "examples" / name / "kbuild.toml", make_key(tmp_path)
-    (unit,) = kbuild.build(recipe, out=tmp_path / "bundle", key=key.private).verified
-    assert list(unit.manifest.calls) == [call]
-    assert kernel in cli("inspect", tmp_path / "bundle", "--kernels", "--gpu", "A100").stdout
+    bundle = kbuild.build(recipe, out=tmp_path / "bundle", key=key.private).path
+    (unit,) = kbuild.check(bundle, recipe=recipe, trust=key.public, timeout=600).units
+    assert unit.compared == [call]
+    assert unit.executed
+    assert all(kernel in each for each in demangle(unit.executed).values())

@@ -41,6 +41,7 @@ jobs:
           units=$(scripts/release matrix)
           echo "units=$units" >>"$GITHUB_OUTPUT"
 
+  # Builds a unit, runs it on the virtual GPU, and records that for `sign` to cover.
   unit:
     needs: plan
     runs-on: ubuntu-24.04

@@ -19,9 +19,11 @@ from kbuild.errors import (
     MissingCapability,
     MissingExport,
     ProductMismatch,
+    Unchecked,
     UnexpectedExport,
     UnsupportedTarget,
     WrongBackend,
+    WrongResult,
 )
 
 __all__ = [
@@ -39,12 +41,15 @@ __all__ = [
     "MissingExport",
     "PackedLayer",
     "ProductMismatch",
+    "Unchecked",
     "UnexpectedExport",
     "UnsupportedTarget",
     "VerifiedBundle",
     "WrongBackend",
+    "WrongResult",
     "admit",
     "build",
+    "check",
     "inspect",
     "load",
     "load_layers",
@@ -60,6 +65,7 @@ _HOMES = {
     "VerifiedBundle": "kbuild.resolver.verified",
     "admit": "kbuild.api.admit",
     "build": "kbuild.api.build",
+    "check": "kbuild.api.check",
     "inspect": "kbuild.api.inspect",
     "load": "kbuild.api.load",
     "load_layers": "kbuild.layers",
@@ -71,6 +77,7 @@ if TYPE_CHECKING:
     from kbuild import packing
     from kbuild.api.admit import admit
     from kbuild.api.build import build
+    from kbuild.api.check import check
     from kbuild.api.inspect import inspect
     from kbuild.api.load import load
     from kbuild.api.plan import plan

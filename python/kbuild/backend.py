@@ -30,7 +30,7 @@ ConfigSettings = Mapping[str, str | list[str]] | None
 # Options of `kbuild build`, and for those that can be repeated their names in Python.
 _REPEATABLE = {"arch": "arch", "unit": "units", "variant": "variants"}
 _SINGLE = ("cuda", "toolkit", "launcher", "sources", "jobs", "key")
-_FLAGS = ("debug", "verbose")
+_FLAGS = ("debug", "verbose", "check")
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
@@ -94,7 +94,9 @@ def _reporting() -> Iterator[Progress]:
             yield progress
     except (KbuildError, OSError) as error:
         failure = error if isinstance(error, KbuildError) else SystemFailure(str(error))
-        raise SystemExit(deliver(Answer(errors=[failure]), as_json=False)) from error
+        raise SystemExit(
+            deliver(Answer(errors=[failure, *failure.others]), as_json=False)
+        ) from error
 
 
 def _options(settings: Mapping[str, str | list[str]]) -> dict[str, Any]:

@@ -10,6 +10,8 @@ class KbuildError(Exception):
     exit_status: ClassVar[int] = 1
     template: ClassVar[str] = ""
 
+    others: tuple["KbuildError", ...] = ()  # found at the same time; no fact
+
     # What @dataclass would generate, at a cost of 6 ms to every command's start.
     _fields: ClassVar[tuple[str, ...]] = ()
 
@@ -145,6 +147,14 @@ class MissingCapability(KbuildError):
     template = "{operation} with {storage} ({geometry}) is refused: {requirement}; {remedy}"
 
 
+class Unchecked(KbuildError):
+    unit: str
+    template = (
+        "unit {unit} has no signed record of a clean check of these bytes; "
+        "run `kbuild check --record` on the bundle, or build it with --check"
+    )
+
+
 # Loading and calling
 
 
@@ -171,6 +181,47 @@ class KernelError(KbuildError):
     reason: str
     status: int | None = None
     template = "{export}: {reason}"
+
+
+# Checking
+
+
+class KernelFault(KbuildError):
+    """A finding of the virtual GPU. Its `kind` is the finding's, such as SharedRace."""
+
+    fault: str
+    reason: str
+    kernel: str | None = None
+    file: str | None = None
+    line: int | None = None
+    export: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.fault
+
+    @property
+    def summary(self) -> str:
+        place = f"{self.file}:{self.line}" if self.file else None
+        return ": ".join(filter(None, (place, self.kernel, self.reason)))
+
+
+class WrongResult(KbuildError):
+    export: str
+    argument: str
+    reason: str = "it differs from the reference"
+    template = "{export}: {argument} is wrong: {reason}"
+
+
+class CommandFailed(KbuildError):
+    command: str
+    status: int
+    template = "`{command}` ended with status {status}"
+
+
+class NothingChecked(KbuildError):
+    reason: str
+    template = "nothing was checked: {reason}"
 
 
 # Building

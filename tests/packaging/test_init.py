@@ -83,7 +83,15 @@ def test_its_wheel_is_fit_to_publish(made, key, tmp_path):
 
 @pytest.mark.nvcc
 def test_its_own_tests_pass(made):
-    run(sys.executable, "-m", "pytest", cwd=made.folder, PYTHONPATH=made.install())
+    printed = run(sys.executable, "-m", "pytest", cwd=made.folder, PYTHONPATH=made.install()).stdout
+    assert re.search("[58] passed", printed)  # three need a real GPU
+
+
+@pytest.mark.nvcc
+def test_its_kernels_pass_the_check_whose_record_is_in_its_wheel(made, key, cli):
+    wheel = made.from_sdist().wheel(check="true")
+    (unit,) = cli("verify", wheel, "--trust", key.public, "--checked", "--json").json["units"]
+    assert unit["checked"]["compared"] == ["softsign_backward", "softsign_forward"]
 
 
 @pytest.mark.nvcc

@@ -16,7 +16,7 @@ SECOND_UNIT = """
 [units.adder]
 operator = "demo.cuda.adder"
 sources = ["adder.cu"]
-exports = ["add"]
+calls.add = "x: inout i32[1]"
 """
 ADDER = (
     '__global__ void adder(int* x) { ++*x; }\nextern "C" void add(int* x) { adder<<<1, 1>>>(x); }'
@@ -41,6 +41,7 @@ def test_units_built_apart_are_merged_signed_verified_and_collected(tmp_path):
     assert "InvalidTarget" in step("matrix", status=2, ARCH="8")
     units = json.loads(step("matrix"))
     assert units == ["answer", "adder"]
+    assert "NothingChecked" in step("unit", "adder", status=1, CHECK="-- true")
     for unit in units:
         step("unit", unit)
     step("merge")
@@ -53,10 +54,10 @@ def test_units_built_apart_are_merged_signed_verified_and_collected(tmp_path):
 
     archive, wheel = sorted((release / "upload").iterdir())
     assert wheel.name.startswith("demo_kernels-1.0-py3-none-manylinux")
-    assert "adder" in kbuild.verify(wheel, trust=key.public)
+    assert "adder" in kbuild.verify(wheel, trust=key.public, checked=True)
     with tarfile.open(archive) as tar:
         tar.extractall(tmp_path, filter="data")
-    assert project.build(arch="8.0 9.0 10.0f 12.0f+PTX").compiled == ()
+    assert project.build(arch="8.0+PTX 9.0 10.0f 12.0f+PTX", check=True).compiled == ()
     assert contents(tmp_path / "demo-1.0") == contents(project.out)
 
 

@@ -31,9 +31,11 @@ void Journal::add(const Finding& finding) {
   append({R"("type":"found","finding":)", object});
 }
 
-void Journal::add_launch(std::string_view symbol, std::string_view target, u64 warp_instructions) {
+void Journal::add_launch(std::string_view symbol, std::string_view target, std::string_view library,
+                         u64 warp_instructions) {
   append({R"("type":"launched","symbol":)", json_string(symbol), R"(,"target":)",
-          json_string(target), R"(,"warp_instructions":)", warp_instructions});
+          json_string(target), R"(,"library":)", json_string(library), R"(,"warp_instructions":)",
+          warp_instructions});
 }
 
 void Journal::claim_findings() {

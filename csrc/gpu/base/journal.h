@@ -13,7 +13,8 @@ namespace kbuild::gpu {
 class Journal {
  public:
   void add(const Finding& finding);
-  void add_launch(std::string_view symbol, std::string_view target, u64 warp_instructions);
+  void add_launch(std::string_view symbol, std::string_view target, std::string_view library,
+                  u64 warp_instructions);
 
   // The lines of the findings that have not been claimed.
   const std::string& findings() const { return findings_; }

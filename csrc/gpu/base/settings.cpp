@@ -20,8 +20,9 @@ void Settings::update(std::string_view lines) {
       {"cores", &cores},
   };
   const std::pair<const char*, std::string*> words[] = {
-      {"name", &name},     {"vectors", &vectors},         {"journal", &journal},
-      {"python", &python}, {"python_path", &python_path}, {"library_path", &library_path},
+      {"name", &name},       {"vectors", &vectors},         {"journal", &journal},
+      {"python", &python},   {"python_path", &python_path}, {"library_path", &library_path},
+      {"watched", &watched},
   };
   while (!lines.empty()) {
     const std::string_view line = lines.substr(0, lines.find('\n'));

@@ -28,6 +28,7 @@ struct Settings {
   std::string journal;  // the file that the report is made from
   std::string python;   // which unpacks fatbins
   std::string python_path, library_path;  // and what it needs to start
+  std::string watched;                    // a folder of libraries, whose launches the journal names
 
   void update(std::string_view lines);
 };

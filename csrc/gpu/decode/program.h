@@ -196,6 +196,7 @@ struct Program {
 // A module whose variables have their memory.
 struct Module {
   std::string source;
+  std::string library;  // the watched file that it came from, if any
   Syntax syntax;
   std::map<std::string_view, u64> addresses;  // of global and constant variables, and functions
   std::vector<const Function*> addressed;     // by the low half of their address

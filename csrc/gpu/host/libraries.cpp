@@ -6,6 +6,7 @@
 #include "base/settings.h"
 #include "host/fatbins.h"
 #include "host/properties.h"
+#include "host/provenance.h"
 #include "memory/heap.h"
 
 namespace kbuild::gpu {
@@ -72,6 +73,7 @@ u32 Kernel::blocks_per_multiprocessor(u64 threads, u64 dynamic_shared) {
 Library& Library::of_fatbin(const void* image) {
   Library& library = *new Library;
   library.fatbin_ = image;
+  library.module_.library = watched_file_at(image);
   return library;
 }
 
@@ -83,6 +85,7 @@ Library& Library::load(const void* image) {
     const auto* source = static_cast<const char*>(image);
     if (!std::strncmp(source, "\177ELF", 4)) throw_unsupported({"cubins, which have no PTX"});
     library.module_.source = source;
+    library.module_.library = watched_file_at(source);
   }
   for (const auto& [name, function] : library.module().syntax.functions) {
     try {  // text may be written by hand, and its mistakes should show when it is loaded

@@ -142,7 +142,8 @@ class DefaultArithmetic {
 
 void record(const Launch& launch, u64 instructions, const std::string& printed) {
   const Program& program = *launch.program;
-  journal().add_launch(program.kernel().name, program.module->syntax.target, instructions);
+  journal().add_launch(program.kernel().name, program.module->syntax.target,
+                       program.module->library, instructions);
   if (printed.empty()) return;
   std::fwrite(printed.data(), 1, printed.size(), stdout);
   std::fflush(stdout);

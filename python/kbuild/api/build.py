@@ -1,9 +1,9 @@
 """`kbuild.build`: the one path from a recipe to a bundle, for the command and for `pip wheel`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from kbuild.api.plan import Choice, plan_for, settings_for
 from kbuild.builder.cache import Cache
@@ -14,17 +14,22 @@ from kbuild.builder.progress import Progress
 from kbuild.builder.settings import Settings
 from kbuild.builder.toolchain import find_program
 from kbuild.builder.toolchain.choice import toolchain_for
-from kbuild.bundle.contents import bundle_files
+from kbuild.bundle.contents import BundleContents, bundle_files
+from kbuild.bundle.reader import read_bundle
 from kbuild.bundle.writer import check_destination, write_files
 from kbuild.errors import InvalidUsage
 from kbuild.files.sets import in_memory
 from kbuild.llm.ferrum import default_recipe, find_recipe
 from kbuild.locations import StrPath
+from kbuild.recipe.model import Recipe
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import resolve
 from kbuild.resolver.verified import VerifiedBundle
 from kbuild.trust.choice import choose_signer
 from kbuild.trust.keys import SigningKey, generate_private_pem, parse_signing_key
+
+if TYPE_CHECKING:
+    from kbuild.checker.checking import CheckResult
 
 DEFAULT_OUT = "build/bundle"
 
@@ -35,6 +40,7 @@ class BuildResult:
     plan: Plan
     compiled: tuple[str, ...]  # the jobs that the cache did not hold
     verified: VerifiedBundle | None  # none for an unsigned bundle
+    check: "CheckResult | None" = None
 
 
 def build(
@@ -50,6 +56,7 @@ def build(
     sources: StrPath | None = None,
     debug: bool = False,
     verbose: bool = False,
+    check: bool = False,
     progress: Progress | None = None,
     **choice: Unpack[Choice],
 ) -> BuildResult:
@@ -80,11 +87,26 @@ def build(
     built = build_plan(loaded, plan, compiler, settings.sources)
     # An unsigned bundle passes the same gate, under a key that is then thrown away.
     proof = signer or parse_signing_key(generate_private_pem(), "a new key")
-    files = bundle_files(built.contents, [proof])
+    contents, checked = (
+        _checked(built.contents, loaded, progress) if check else (built.contents, None)
+    )
+    files = bundle_files(contents, [proof])
     request = Request(recipe=loaded, units=tuple(unit.name for unit in plan.units))
     verified = resolve(in_memory(files), [proof.public], request).require()
-    write_files(destination, files if signer else bundle_files(built.contents, []))
-    return BuildResult(destination, plan, built.compiled, verified if signer else None)
+    write_files(destination, files if signer else bundle_files(contents, []))
+    return BuildResult(destination, plan, built.compiled, verified if signer else None, checked)
+
+
+def _checked(
+    contents: BundleContents, recipe: Recipe, progress: Progress
+) -> tuple[BundleContents, "CheckResult"]:
+    from kbuild.checker.checking import check_calls
+    from kbuild.checker.settings import RunSettings
+
+    bundle = read_bundle(in_memory(bundle_files(contents, [])), "the bundle")
+    result = check_calls(bundle, bundle.units, recipe, RunSettings(), announce=progress.notice)
+    result.require_clean()
+    return replace(contents, checks=result.records(bundle)), result
 
 
 def _report_gaps(plan: Plan, settings: Settings, progress: Progress) -> None:

@@ -38,6 +38,7 @@ def verify(
     gpus: str | Iterable[str] = (),
     driver: str | None = None,
     no_jit: bool = False,
+    checked: bool = False,
     models: StrPath | Iterable[StrPath] = (),
     tp: int = 1,
     dtype: str | None = None,
@@ -51,7 +52,7 @@ def verify(
     The keywords are the flags of `kbuild verify`. `trust` names PEM files of public keys, or
     folders of them; `expect` is "NAME==VERSION".
     """
-    request = make_request(recipe, units, expect, inputs, gpus, driver, no_jit)
+    request = make_request(recipe, units, expect, inputs, gpus, driver, no_jit, checked)
     options = DeploymentOptions(
         tp=tp, dtype=dtype, max_len=max_len, kv_dtype=kv_dtype, only=only, ignore_keys=ignore_keys
     )
@@ -86,6 +87,7 @@ def make_request(
     gpus: str | Iterable[str],
     driver: str | None,
     no_jit: bool,
+    checked: bool = False,
 ) -> Request:
     # An empty string is an unset shell variable, not the absence of a check: it is parsed too.
     request = Request(
@@ -97,6 +99,7 @@ def make_request(
         gpus=tuple(dict.fromkeys(map(parse_gpu, several(gpus)))),
         driver=None if driver is None else parse_driver(driver),
         allow_jit=not no_jit,
+        checked=checked,
         cautions=(marlin_jit_warnings,),
     )
     if no_jit and not request.gpus:

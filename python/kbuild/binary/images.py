@@ -19,7 +19,7 @@ from kbuild.binary.unpacking import Unpacker
 from kbuild.targets.gpu_code import Image, Stub
 
 # CUB puts an empty kernel into every file that includes it, to ask which PTX it was built for.
-_CUB_PROBE = re.compile(r"_ZN\w{0,200}3cub\w{0,200}11EmptyKernelIvE")
+CUB_PROBE = re.compile(r"_ZN\w{0,200}3cub\w{0,200}11EmptyKernelIvE")
 
 
 def iter_images(data: Buffer, name: str, kind: str | None = None) -> Iterator[tuple[Image, bytes]]:
@@ -74,7 +74,7 @@ def stub_kernels(
                 if entry.image == wanted:
                     image = unpack(entry)
                     stubs |= ptx_stubs(image) if entry.image.kind == "ptx" else Cubin(image).stubs()
-    stubs = {kernel: stub for kernel, stub in stubs.items() if not _CUB_PROBE.match(kernel)}
+    stubs = {kernel: stub for kernel, stub in stubs.items() if not CUB_PROBE.match(kernel)}
     if not stubs:
         return {}
     from kbuild.binary.demangle import demangle  # which is slow to import, and seldom needed

@@ -18,7 +18,14 @@ from kbuild.errors import InvalidArtifact
 from kbuild.files.sets import MAX_FILES
 from kbuild.trust.envelope import seal
 from kbuild.trust.keys import SigningKey, holds_private_key
-from kbuild.trust.statement import ATTESTATION, Material, Product, Statement, encode_statement
+from kbuild.trust.statement import (
+    ATTESTATION,
+    CheckRecord,
+    Material,
+    Product,
+    Statement,
+    encode_statement,
+)
 
 __all__ = ["BundleContents", "Material", "bundle_files"]
 
@@ -30,6 +37,7 @@ class BundleContents:
     libraries: Mapping[str, bytes] = field(repr=False)  # by unit, in order
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # include/, licenses/
     materials: Sequence[Material] = ()
+    checks: Sequence[CheckRecord] = ()
 
 
 def bundle_files(contents: BundleContents, signers: Sequence[SigningKey]) -> dict[str, bytes]:
@@ -51,7 +59,8 @@ def bundle_files(contents: BundleContents, signers: Sequence[SigningKey]) -> dic
         raise InvalidArtifact("the bundle", f"it is past the limit of {MAX_FILES} files")
 
     digests = {path: hashlib.sha256(data).hexdigest() for path, data in files.items()}
-    statement = Statement("bundle", product, digests, materials, _toolchain(manifests))
+    checks = tuple(contents.checks)
+    statement = Statement("bundle", product, digests, materials, _toolchain(manifests), checks)
     return files | {ATTESTATION: seal(encode_statement(statement), signers)}
 
 

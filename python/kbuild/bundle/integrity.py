@@ -29,6 +29,11 @@ class CheckedUnit(Struct, frozen=True):
     library: bytes  # the very bytes that were hashed
     binary: Library
 
+    @property
+    def has_gpu_code(self) -> bool:
+        binary = self.binary
+        return bool(binary.opaque_images) or any(each.has_kernels for each in binary.containers)
+
     def __repr__(self) -> str:
         return f"<unit {self.name}, sha256 {self.manifest.sha256}>"
 

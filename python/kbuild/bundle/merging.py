@@ -29,12 +29,14 @@ def merged(parts: Mapping[str, SoundBundle]) -> BundleContents:
                     raise InvalidArtifact(path, _conflict(origins[path], origin, path in own))
                 origins.setdefault(path, origin)
         libraries |= {unit.name: unit.library for unit in part.units}
+    checks = {each.unit: each for part in parts.values() for each in part.statement.checks}
     return BundleContents(
         first.name,
         first.version,
         libraries,
         {path: data for path, data in files.items() if is_accompanying(path)},
         [material for part in parts.values() for material in part.statement.materials],
+        list(checks.values()),
     )
 
 

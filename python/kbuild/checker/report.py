@@ -23,6 +23,7 @@ class Executed(msgspec.Struct, frozen=True, order=True):
     symbol: str  # a kernel's mangled name
     target: str  # of the PTX that ran, such as sm_80
     launches: int
+    library: str = ""  # the file of `RunSettings.watched` whose bytes it came from
 
 
 class RunReport(msgspec.Struct, frozen=True):
@@ -56,6 +57,7 @@ class _Launched(_Entry, frozen=True, tag="launched"):
     symbol: str
     target: str
     warp_instructions: int
+    library: str = ""
 
 
 class _Found(_Entry, frozen=True, tag="found"):
@@ -72,13 +74,13 @@ def parse_findings(lines: bytes) -> tuple[Finding, ...]:
 
 def report_of(journal: bytes, command_status: int) -> RunReport:
     decoder = msgspec.json.Decoder(_Launched | _Found | _Claimed)
-    launches: Counter[tuple[str, str]] = Counter()
+    launches: Counter[tuple[str, str, str]] = Counter()
     found: dict[str, list[Finding]] = {}
     instructions = 0
     # A process that outlives the command may be halfway through a line.
     for entry in decoder.decode_lines(_as_text(journal[: journal.rfind(b"\n") + 1])):
         if isinstance(entry, _Launched):
-            launches[entry.symbol, entry.target] += 1
+            launches[entry.symbol, entry.target, entry.library] += 1
             instructions += entry.warp_instructions
         elif isinstance(entry, _Found):
             found.setdefault(entry.process, []).append(entry.finding)
@@ -90,7 +92,10 @@ def report_of(journal: bytes, command_status: int) -> RunReport:
     for findings in sorted(found.values(), key=lambda each: [*map(str, each)]):
         for one in findings:
             places.setdefault((one.kind, one.kernel or one.message, one.file, one.line), one)
-    executed = sorted(Executed(*kernel, count) for kernel, count in launches.items())
+    executed = sorted(
+        Executed(symbol, target, count, library)
+        for (symbol, target, library), count in launches.items()
+    )
     return RunReport(command_status, instructions, tuple(places.values()), tuple(executed))
 
 

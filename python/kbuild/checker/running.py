@@ -20,7 +20,7 @@ from kbuild.errors import InvalidUsage, SystemFailure
 
 SETTINGS_VARIABLE = "KBUILD_VIRTUAL_GPU"
 ENGINE = "libkbuild_gpu.so"
-_STAND_INS = ("libkbuild_cudart.so", "libkbuild_cuda.so")  # libcudart.so.13 and libcuda.so.1
+STAND_INS = ("libkbuild_cudart.so", "libkbuild_cuda.so")  # libcudart.so.13 and libcuda.so.1
 _SECONDS_TO_END = 10
 
 
@@ -55,7 +55,7 @@ def session(
             libraries = journal.with_name("libraries")
         if re.search(r"[\s:$]", str(libraries)):
             raise InvalidUsage("set TMPDIR to a folder whose path has no space, colon or dollar")
-        preloaded = [environment.get("LD_PRELOAD"), *(str(libraries / name) for name in _STAND_INS)]
+        preloaded = [environment.get("LD_PRELOAD"), *(str(libraries / name) for name in STAND_INS)]
         engine = settings.for_engine() | {
             "journal": journal,
             "python": sys.executable,
@@ -75,6 +75,7 @@ def run_command(
     *,
     environment: Mapping[str, str] = os.environ,
     stdout: IO[bytes] | int | None = None,
+    timeout: float | None = None,
 ) -> RunReport:
     """An interrupt is passed on to the command, and the report says how far it came."""
     with session(settings, environment) as running:
@@ -82,14 +83,14 @@ def run_command(
             process = subprocess.Popen(command, env=running.environment, stdout=stdout)
         except OSError as error:
             raise InvalidUsage(f"cannot run {os.fspath(command[0])}: {error.strerror}") from error
-        status = _wait_for(process)
+        status = _wait_for(process, timeout)
         return running.report(status if status >= 0 else 128 - status)
 
 
-def _wait_for(process: subprocess.Popen[bytes]) -> int:
+def _wait_for(process: subprocess.Popen[bytes], timeout: float | None) -> int:
     try:
-        return process.wait()
-    except KeyboardInterrupt:
+        return process.wait(timeout)
+    except (KeyboardInterrupt, subprocess.TimeoutExpired):
         process.terminate()
     try:
         process.wait(_SECONDS_TO_END)

@@ -66,6 +66,7 @@ class RunSettings(msgspec.Struct, frozen=True):
     execute: bool = True  # otherwise a launch is only validated
     # The widest to use; "none" computes lane by lane. It cannot change within a process.
     vectors: Literal["", "avx512", "avx2", "baseline", "none"] = ""
+    watched: str = ""  # a folder of libraries, whose launches the report tells from all others
 
     def for_engine(self) -> dict[str, object]:
         values = msgspec.structs.asdict(self)

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from kbuild.cli.check import check_facts, check_lines
 from kbuild.cli.choice import choice_options
 from kbuild.cli.common import Answer, kbuild_command
 from kbuild.cli.plan import plan_facts, size_of
@@ -21,6 +22,9 @@ from kbuild.cli.plan import plan_facts, size_of
 @click.option("--launcher", metavar="PROGRAM", help="Compile through this, such as sccache.")
 @click.option("--sources", metavar="DIR", help="Download nothing: use `kbuild vendor`'s folder.")
 @click.option("--debug", is_flag=True, help="Keep line information and symbols.")
+@click.option(
+    "--check", is_flag=True, help="Run the declared calls on the virtual GPU, and record it."
+)
 @click.option("--verbose", "-v", is_flag=True, help="Show each command.")
 def command(**arguments: Any) -> Answer:
     """Compile a recipe into a bundle, sign it and verify it."""
@@ -31,7 +35,7 @@ def command(**arguments: Any) -> Answer:
         result = build(progress=progress, **arguments)
     plan, verified = result.plan, result.verified
     signer = str(verified.signer) if verified else None
-    facts = {
+    facts: dict[str, Any] = {
         "path": str(result.path),
         "signer": signer,
         "inputs_digest": verified.inputs_digest if verified else None,
@@ -42,4 +46,7 @@ def command(**arguments: Any) -> Answer:
     )
     size = size_of(plan, with_estimate=False)
     lines = [f"built {plan.name} {plan.version} in {result.path}: {size}", state]
+    if result.check:
+        facts["check"] = check_facts(result.check)
+        lines = [*check_lines(result.check), *lines]
     return Answer(plan_facts(plan) | facts, lines)

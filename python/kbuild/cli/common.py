@@ -39,7 +39,21 @@ class _StrictCommand(click.Command):
         return super().parse_args(ctx, args)
 
 
-def kbuild_command(*, example: str) -> Callable[[Callable[..., Answer]], click.Command]:
+class _TrailedCommand(_StrictCommand):
+    """Hands over what follows `--` as `words`, which click would take for its own arguments."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        if args[end:] == ["--"]:
+            raise click.UsageError("No command follows `--`.", ctx)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["words"] = tuple(args[end + 1 :])
+        return rest
+
+
+def kbuild_command(
+    *, example: str, trailed: bool = False
+) -> Callable[[Callable[..., Answer]], click.Command]:
     """Make a command of a function that returns an Answer or raises a KbuildError.
 
     It goes above the function's click options; the docstring is the help.
@@ -48,14 +62,14 @@ def kbuild_command(*, example: str) -> Callable[[Callable[..., Answer]], click.C
     def decorate(function: Callable[..., Answer]) -> click.Command:
         epilog = "\b\nExample:\n" + "\n".join(f"  {line}" for line in example.splitlines())
 
-        @click.command(cls=_StrictCommand, epilog=epilog)
+        @click.command(cls=_TrailedCommand if trailed else _StrictCommand, epilog=epilog)
         @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
         @functools.wraps(function)
         def command(as_json: bool, **arguments: Any) -> int:
             try:
                 answer = function(**arguments)
             except KbuildError as error:
-                answer = Answer(errors=[error])
+                answer = Answer(errors=[error, *error.others])
             return deliver(answer, as_json)
 
         return command

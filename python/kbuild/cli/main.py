@@ -11,7 +11,8 @@ from kbuild.cli.common import Answer, deliver
 from kbuild.errors import InternalError, Interrupted, InvalidUsage, KbuildError, SystemFailure
 
 COMMANDS = (
-    *("init", "plan", "build", "verify", "inspect", "admit", "run"),
+    *("init", "plan", "build", "verify", "inspect", "admit"),
+    *("run", "check"),
     *("keygen", "sign", "merge", "wheel", "vendor", "cache"),
 )
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kbuild.llm.admission.deployment import DeploymentOptions
     from kbuild.resolver.resolve import Resolution
     from kbuild.resolver.verified import VerifiedUnit
+    from kbuild.trust.statement import CheckRecord
 
 _HOW = {"yes": "", "jit": ", from PTX that the driver compiles at first use"}
 
@@ -25,6 +26,7 @@ _HOW = {"yes": "", "jit": ", from PTX that the driver compiles at first use"}
 @click.option("--gpu", "gpus", metavar="G", multiple=True, help="It must run on 9.0, H100, ...")
 @click.option("--driver", metavar="V", help="... under this driver: 12.8, or 570.133.20.")
 @click.option("--no-jit", is_flag=True, help="... from SASS, with no PTX compiled at first use.")
+@click.option("--checked", is_flag=True, help="Require a signed record of `kbuild check`.")
 @click.option("--model", "models", metavar="M", multiple=True, help="It must serve this model.")
 @deployment_options
 def command(
@@ -51,6 +53,9 @@ def command(
         facts |= {"gpus": gpus, "driver": request.driver and str(request.driver), "models": models}
         lines += (f"runs on {gpu}{_HOW[runs]}" for gpu, runs in gpus.items())
         lines += (f"serves {model}" for model in models)
+        if request.checked:
+            records = filter(None, map(resolution.identity.check_of, resolution.verified))
+            lines += map(_record_line, records)
         facts["warnings"] = resolution.verified.warnings
         lines += (f"warning: {warning}" for warning in resolution.verified.warnings)
     return Answer(facts, lines, resolution.errors)
@@ -65,11 +70,16 @@ def _facts(resolution: "Resolution") -> dict[str, Any]:
         "wheel": wheel and {"name": wheel.name, "version": wheel.version},
         "signer": signer.facts,
         "inputs_digest": product.inputs_digest,
-        "units": [_unit_facts(unit) for unit in resolution.verified or ()],
+        "units": [
+            _unit_facts(unit, resolution.identity.check_of(unit))
+            for unit in resolution.verified or ()
+        ],
     }
 
 
-def _unit_facts(unit: "VerifiedUnit") -> dict[str, Any]:
+def _unit_facts(unit: "VerifiedUnit", record: "CheckRecord | None") -> dict[str, Any]:
+    import msgspec
+
     manifest = unit.manifest
     return {
         "name": unit.name,
@@ -78,7 +88,17 @@ def _unit_facts(unit: "VerifiedUnit") -> dict[str, Any]:
         "exports": manifest.exports,
         "variants": [variant.name for variant in manifest.variants],
         "images": [{"kind": image.kind, "arch": image.arch} for image in unit.binary.images],
+        "checked": msgspec.to_builtins(record),
     }
+
+
+def _record_line(record: "CheckRecord") -> str:
+    executed = len(record.executed)
+    return (
+        f"{record.unit} was checked as {' and '.join(record.ptx)} on a virtual {record.gpu}: "
+        f"{executed} of {counted(record.kernels, 'kernel')} executed "
+        f"({100 * executed // max(record.kernels, executed)}%)"
+    )
 
 
 def _lines(resolution: "Resolution") -> list[str]:

@@ -69,7 +69,11 @@ def check_coverage(required: Requirement, manifest: Manifest | None) -> None:
     expected = covered(required.exports, manifest.exports)
     if surplus := {*manifest.exports, *manifest.data_exports}.difference(expected):
         raise UnexpectedExport(unit, min(surplus))
-    for export, declared in sorted(required.calls.items()):
+    check_declarations(required.calls, manifest)
+
+
+def check_declarations(calls: Mapping[str, str], manifest: Manifest) -> None:
+    for export, declared in sorted(calls.items()):
         _check_declaration(export, declared, manifest.calls.get(export))
 
 

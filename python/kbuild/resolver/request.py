@@ -24,6 +24,7 @@ class Request(Struct, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...] = ()
     driver: Driver | None = None
     allow_jit: bool = True
+    checked: bool = False  # each unit with GPU code must have run on the virtual GPU
     platforms: tuple[str, ...] = ()  # the tags of the wheel that carries it
     # What the caller knows against particular units on particular GPUs, as warnings.
     cautions: tuple[Caution, ...] = ()

@@ -1,4 +1,4 @@
-"""The checks in their order: signature, files, manifests, pins, coverage, targets.
+"""The checks in their order: signature, files, manifests, pins, coverage, targets, records.
 
 Nothing here knows where the files lie. No manifest or binary is parsed before the signature and
 its own digest hold.
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from kbuild.bundle.integrity import check_product, check_unit, read_listed
-from kbuild.errors import KbuildError
+from kbuild.errors import KbuildError, Unchecked
 from kbuild.files.sets import FileSet
 from kbuild.resolver.coverage import check_coverage, requirements, surplus_units
 from kbuild.resolver.request import Request, check_pins
@@ -41,7 +41,7 @@ def resolve(files: FileSet, trusted: Sequence[PublicKey], request: Request) -> R
     envelope = read_envelope(files, ATTESTATION, "the bundle")
     signer = envelope.signer(trusted, "the bundle")
     statement = decode_statement(envelope.payload, "bundle")
-    identity = SignedAs(statement.product, signer)
+    identity = SignedAs(statement.product, signer, checks=statement.checks)
     try:
         held, errors = read_listed(files, statement)
         if errors:
@@ -93,6 +93,8 @@ def _meet(
             refusals += target_refusals(unit, request)
             if not failures and not refusals:
                 warnings += target_warnings(unit, request)
+        if request.checked and unit.has_gpu_code and not identity.check_of(unit):
+            refusals.append(Unchecked(unit.name))
 
     if failures or refusals:
         return Resolution(identity, (*failures.values(), *refusals))

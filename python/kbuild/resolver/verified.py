@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from kbuild.bundle.integrity import CheckedUnit as VerifiedUnit
 from kbuild.trust.keys import PublicKey
-from kbuild.trust.statement import Product
+from kbuild.trust.statement import CheckRecord, Product
 
 __all__ = ["SignedAs", "VerifiedBundle", "VerifiedUnit"]
 
@@ -21,6 +21,13 @@ class SignedAs(Struct, frozen=True):
     product: Product
     signer: PublicKey
     wheel: Product | None = None  # the wheel that carries this bundle
+    checks: tuple[CheckRecord, ...] = ()
+
+    def check_of(self, unit: VerifiedUnit) -> CheckRecord | None:
+        """The clean record of these very bytes. One with no kernel executed is not clean."""
+        own = (unit.name, unit.manifest.sha256)
+        clean = (each for each in self.checks if each.executed)
+        return next((each for each in clean if (each.unit, each.sha256) == own), None)
 
 
 @final

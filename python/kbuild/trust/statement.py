@@ -48,12 +48,26 @@ class Product(Struct, frozen=True, omit_defaults=True, rename="camel"):
     inputs_digest: Sha256 | None = None
 
 
+class CheckRecord(Struct, frozen=True, kw_only=True):
+    """That one unit's bytes ran on the virtual GPU, with no finding."""
+
+    unit: str
+    sha256: str
+    gpu: str
+    ptx: tuple[str, ...]  # the targets of the PTX that ran
+    seed: int
+    kernels: int
+    executed: tuple[str, ...]  # mangled names
+    compared: tuple[str, ...] = ()  # the exports whose results agreed with a reference
+
+
 class Statement(Struct, frozen=True):
     kind: Kind
     product: Product
     files: Mapping[str, str]  # each path's sha256
     materials: tuple[Material, ...] = ()
     toolchain: Mapping[str, str] = {}
+    checks: tuple[CheckRecord, ...] = ()
 
 
 # The same facts in the specifications' words
@@ -91,8 +105,19 @@ class _Builder(_Record, frozen=True):
     version: dict[str, str] = {}
 
 
+class _CheckNotes(_Record, frozen=True):
+    check: CheckRecord | None = None
+
+
+class _Byproduct(_Record, frozen=True):
+    name: str = ""
+    digest: dict[str, str] = {}
+    annotations: _CheckNotes = _CheckNotes()
+
+
 class _RunDetails(_Record, frozen=True):
     builder: _Builder
+    byproducts: tuple[_Byproduct, ...] = ()
 
 
 class _Provenance(_Record, frozen=True):
@@ -120,7 +145,11 @@ def encode_statement(statement: Statement) -> bytes:
     )
     builder = _Builder(_BUILDER, dict(sorted(statement.toolchain.items())))
     subject = (_Resource(path, _Digest(sha256)) for path, sha256 in sorted(statement.files.items()))
-    provenance = _Provenance(definition, _RunDetails(builder))
+    byproducts = tuple(
+        _Byproduct(f"check of {each.unit}", {"sha256": each.sha256}, _CheckNotes(each))
+        for each in sorted(statement.checks, key=lambda each: each.unit)
+    )
+    provenance = _Provenance(definition, _RunDetails(builder, byproducts))
     payload = msgspec.json.encode(
         _InToto(_STATEMENT_TYPE, tuple(subject), _PREDICATE_TYPE, provenance)
     )
@@ -141,13 +170,14 @@ def decode_statement(payload: bytes, kind: Kind) -> Statement:
 def _decode(payload: bytes, kind: Kind) -> Statement:
     document = msgspec.json.decode(payload, type=_InToto)
     _check_types(document, kind)
-    definition = document.predicate.build_definition
+    definition, run = document.predicate.build_definition, document.predicate.run_details
     return Statement(
         kind,
         msgspec.json.decode(definition.external_parameters, type=Product),
         _listed_files(document.subject, MAX_DEPTH if kind == "bundle" else limits.PATH_DEPTH),
         tuple(map(_material, definition.resolved_dependencies)),
-        document.predicate.run_details.builder.version,
+        run.builder.version,
+        tuple(each.annotations.check for each in run.byproducts if each.annotations.check),
     )
 
 
