@@ -14,12 +14,16 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 include_directories(. ${CMAKE_CURRENT_BINARY_DIR})
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
 
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_compile_options(-mpopcnt)  # which NumPy needs too
+endif()
+
 # Every install compiles all this, so only what runs for each instruction is optimised hard.
 function(add_part name optimisation)
   list(TRANSFORM ARGN APPEND .cpp)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   add_library(gpu_${name} OBJECT ${sources})
-  target_compile_options(gpu_${name} PRIVATE ${optimisation})
+  target_compile_options(gpu_${name} PRIVATE ${optimisation} $<$<CONFIG:Debug>:-O0>)
   target_link_libraries(kbuild_gpu PRIVATE gpu_${name})
 endfunction()
 

@@ -279,7 +279,8 @@ void follow_tags(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
   if (instruction.spread == Spread::kByHandler) return;
   if (instruction.spread == Spread::kAccess) {
-    const char* use = instruction.flow == Flow::kNext ? "forms an address from it" : "steers by it";
+    const char* use =
+        instruction.is(kReads | kWrites) ? "forms an address from it" : "steers by it";
     for (u32 i = 0; marked && i < instruction.data_arguments; ++i) {
       require_clean(warp, instruction, in[i], lanes, use);
     }

@@ -28,13 +28,18 @@ struct Past {
   Stamp own_first, own_end;       // these are its block's,
   Stamp block_floor, warp_floor;  // and come before it if they are below these
 
-  bool is_own(Stamp stamp) const { return stamp - own_first < own_end - own_first; }
+  template <typename Stamps>
+  auto is_own(Stamps stamp) const {
+    return stamp - own_first < own_end - own_first;
+  }
 
-  // Without branches, for the vectoriser.
-  bool holds(Stamp earlier, Stamp now) const {
-    const Stamp difference = earlier ^ now;
-    const bool same_thread = !((difference & kThreadBits) | ((earlier | now) & kWholeWarpStamp));
-    const bool warp_has_met = !(difference & kWarpBits) & (earlier < warp_floor);
+  // Of stamps, or of vectors of them.
+  template <typename Stamps>
+  auto holds(Stamps earlier, Stamps now) const {
+    const Stamps difference = earlier ^ now;
+    const auto same_thread =
+        ((difference & kThreadBits) | ((earlier | now) & kWholeWarpStamp)) == 0;
+    const auto warp_has_met = ((difference & kWarpBits) == 0) & (earlier < warp_floor);
     return (earlier < everyones) |
            (is_own(earlier) & ((earlier < block_floor) | same_thread | warp_has_met));
   }

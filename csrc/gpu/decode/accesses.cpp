@@ -211,10 +211,12 @@ bool decode_access(Decoder& decoder) {
     return false;
   }
   Program& program = decoder.linker.program;
-  const Instruction& made = decoder.made;
+  Instruction& made = decoder.made;
   if (made.is(kAcquires | kReleases)) program.orders_memory = program.orders_part_of_block = true;
-  if (made.scope != Scope::kWeak && made.size && made.space <= Space::kGlobal)
+  if (made.scope != Scope::kWeak && made.size && made.space <= Space::kGlobal) {
     program.has_strong_global = true;
+    if (made.is(kWrites)) made.flow = Flow::kPublish;
+  }
   return true;
 }
 

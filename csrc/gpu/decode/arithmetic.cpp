@@ -107,7 +107,9 @@ void decode_carrying(Decoder& decoder) {
   if (!is_plain_integer(made.type)) decoder.unsupported();
   decoder.result(decoder.next(), made.type);
   for (int i = 0; i < 2 + multiplies; ++i) decoder.argument(decoder.next(), made.type);
-  decoder.in.push_back(carries_in ? decoder.names.carry() : decoder.linker.constant(0));
+  decoder.in.push_back(carries_in
+                           ? decoder.names.carry()
+                           : decoder.linker.constant(Carrying(made.mode) == Carrying::kSubtract));
   made.argument_types[made.arguments++] = Type::kU32;
   if (carries_out)
     decoder.out.push_back(decoder.names.carry()), made.result_types[made.results++] = Type::kU32;
@@ -144,7 +146,11 @@ void decode_comparison(Decoder& decoder) {
   if (is_pair(type) && result != Type::kPred && made.arguments == 2) made.spread = Spread::kHalves;
   const std::string kind = is_integer(type) && !is_signed(type) ? text({"u", bits_of(type)})
                                                                 : std::string(name_of(type));
-  choose_code(decoder, {text({decoder.opcode, flushing(made), kind})});
+  // Of integers, two outcomes are the opposite of the third.
+  const u32 outcome =
+      count_of(made.mode) == 1 ? made.mode : made.mode ^ (kLess | kEqual | kGreater);
+  choose_code(decoder, {made.results == 1 ? text({decoder.opcode, ".", outcome, ".", kind}) : "",
+                        text({decoder.opcode, flushing(made), kind})});
 }
 
 void decode_selection(Decoder& decoder) {

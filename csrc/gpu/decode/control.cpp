@@ -107,7 +107,9 @@ void decode_barrier(Decoder& decoder) {
   counts ? decoder.read(rest[0], Type::kB32) : decoder.read_constant(0);
   if (reduces) decoder.argument(rest.back(), Type::kPred);
   program.orders_part_of_block |= counts;
-  steer_by_inputs(decoder, Flow::kBarrier);
+  const bool is_usual = BarrierUse(made.mode) == BarrierUse::kSync && !counts &&
+                        decoder.in[0] == decoder.linker.constant(0);
+  steer_by_inputs(decoder, is_usual ? Flow::kSyncThreads : Flow::kBarrier);
 }
 
 // `d` or `d|p`.

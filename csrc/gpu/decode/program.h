@@ -33,8 +33,10 @@ enum class Flow : u8 {
   kReturn,
   kExit,
   kBarrier,
-  kMeet,      // waits for the lanes of its mask, which may be at another such instruction
-  kConverge,  // waits for the whole warp to be at this one
+  kSyncThreads,  // the commonest barrier: number 0, for the whole block
+  kMeet,         // waits for the lanes of its mask, which may be at another such instruction
+  kConverge,     // waits for the whole warp to be at this one
+  kPublish,      // a strong write to global memory, which may first let other blocks run
 };
 
 // How the marks of uninitialised data get from an instruction's inputs to its outputs.
@@ -131,6 +133,7 @@ struct Extent {
 struct NamedSize {
   std::string name;
   u32 size;
+  bool starts_zeroed = false;
 };
 
 struct Routine {

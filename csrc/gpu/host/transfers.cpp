@@ -205,7 +205,7 @@ void free_memory(u64 address, bool of_host) {
 void free_in_stream(u64 address, Stream& stream) {
   if (!address) return;
   Region* region = &allocation_at(address, false);
-  submit(stream, named_work("freeing it", [region] {
+  submit(stream, named_work("a free", [region] {
            check_free(*region);
            if (!region->freed) heap().free(*region);
          }));

@@ -6,9 +6,9 @@
 namespace kbuild::gpu {
 namespace {
 
-void leave_barrier(Warp& warp, const Barrier& barrier) {
+void give_votes(Warp& warp, const Barrier& barrier) {
   for (u32 i = 0; i < warp.group_count; ++i) {
-    Group& group = warp.groups[i];
+    const Group& group = warp.groups[i];
     const Instruction& instruction = warp.worker->program.code[group.pc];
     const auto use = BarrierUse(instruction.mode);
     if (use == BarrierUse::kCount) {
@@ -18,14 +18,30 @@ void leave_barrier(Warp& warp, const Barrier& barrier) {
       const bool holds = use == BarrierUse::kAll ? barrier.votes == barrier.voters : barrier.votes;
       warp.set_predicate(instruction.out[0], holds ? kAllLanes : 0, group.lanes);
     }
-    group = {group.pc + 1, group.lanes, Group::kReady};
   }
-  warp.at_barrier = false;
+}
+
+inline void leave_barrier(Warp& warp, const Barrier& barrier) {
+  if (barrier.voters) give_votes(warp, barrier);
+  for (u32 i = 0; i < warp.group_count; ++i)
+    ++warp.groups[i].pc, warp.groups[i].state = Group::kReady;
+
   warp.block->runnable_warps |= bit(warp.index);
 }
 
-void release(Block& block, Barrier& barrier) {
-  if (block.worker.checks && barrier.waiting == block.live_warps && !barrier.given) {
+void release_if_complete(Block& block, Barrier& barrier) {
+  if (barrier.arrived >=
+      (barrier.expected ? barrier.expected : kLanes * count_of(block.live_warps))) {
+    release_barrier(block, barrier);
+  }
+}
+
+}  // namespace
+
+void release_barrier(Block& block, Barrier& barrier) {
+  // Warps that have exited take part only in a barrier of the whole block.
+  const bool of_all = !barrier.expected || barrier.expected >= kLanes * block.warps.size();
+  if (block.worker.checks && of_all && barrier.waiting == block.live_warps && !barrier.given) {
     order_block(block);
   } else if (block.worker.checks) {
     for (const u32 i : Each(barrier.waiting))
@@ -38,15 +54,6 @@ void release(Block& block, Barrier& barrier) {
   for (const u32 i : Each(barrier.waiting)) leave_barrier(block.warps[i], barrier);
   barrier = {};
 }
-
-void release_if_complete(Block& block, Barrier& barrier) {
-  if (barrier.arrived >=
-      (barrier.expected ? barrier.expected : kLanes * count_of(block.live_warps))) {
-    release(block, barrier);
-  }
-}
-
-}  // namespace
 
 void arrive_at_barrier(Warp& warp) {
   Block& block = *warp.block;
@@ -80,7 +87,6 @@ void arrive_at_barrier(Warp& warp) {
     if (warp.worker->checks) give_order(warp, warp.present, barrier.given);
     leave_barrier(warp, barrier);
   } else {
-    warp.at_barrier = true;
     barrier.waiting |= bit(warp.index);
     block.runnable_warps &= ~bit(warp.index);
   }
@@ -99,7 +105,7 @@ bool release_barrier_of_exited(Block& block) {
   for (Barrier& barrier : block.barriers) {
     if (!barrier.waiting || !barrier.expected || barrier.arrived + exited < barrier.expected)
       continue;
-    release(block, barrier);
+    release_barrier(block, barrier);
     return true;
   }
   return false;

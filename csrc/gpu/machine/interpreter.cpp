@@ -39,14 +39,25 @@ Group take_next(Warp& warp, u32& others) {
 }
 
 // At each turn of a loop. True if the lanes should make way.
-bool should_park(Warp& warp, const Instruction& branch, u32 target, Mask lanes,
-                 bool share_is_spent) {
+[[gnu::noinline]] bool should_park(Warp& warp, const Instruction& branch, u32 target, Mask lanes,
+                                   bool share_is_spent) {
   if (warp.worker->probing) probe_loop(warp, branch, target, lanes);
   if (!warp.polls) return share_is_spent;
   const u64 polls = std::exchange(warp.polls, 0);
   const bool in_vain = polls == std::exchange(warp.earlier_polls, polls);
   if (std::exchange(warp.polls_global, false) && in_vain) warp.block->waits_for_others = true;
   return in_vain || share_is_spent;
+}
+
+// A block that has just passed a grid's barrier must not reach the next before the others have
+// looked at the first. They would see both, and so come after all that it did in between.
+bool should_make_way(Warp& warp, Mask lanes) {
+  Block& block = *warp.block;
+  const bool makes_way =
+      warp.worker->has_several_blocks && block.read_from_others && lanes & ~warp.made_way;
+  warp.made_way = makes_way ? warp.made_way | lanes : warp.made_way & ~lanes;
+  block.makes_way |= makes_way;
+  return makes_way;
 }
 
 void jump(Warp& warp, const Instruction& branch, u32 target, Mask lanes, bool share_is_spent) {
@@ -73,8 +84,8 @@ Group::State state_after_split(Worker& worker) {
 }
 
 // Whatever may split the group or make it wait. `lanes` are those whose guard holds.
-void steer(Warp& warp, const Instruction& instruction, Mask active, Mask lanes,
-           bool share_is_spent) {
+[[gnu::noinline]] void steer(Warp& warp, const Instruction& instruction, Mask active, Mask lanes,
+                             bool share_is_spent) {
   const u32 pc = instruction.pc;
   const bool splits = instruction.flow == Flow::kBranch && instruction.offset > pc;
   warp.add_group(pc + 1, active & ~lanes, splits ? state_after_split(*warp.worker) : Group::kReady);
@@ -83,6 +94,7 @@ void steer(Warp& warp, const Instruction& instruction, Mask active, Mask lanes,
     case Flow::kIndexedBranch: return jump_by_index(warp, instruction, lanes, share_is_spent);
     case Flow::kCall: return call(warp, instruction, lanes);
     case Flow::kReturn: return return_from_call(warp, lanes);
+    case Flow::kSyncThreads:
     case Flow::kBarrier: return warp.add_group(pc, lanes, Group::kAtBarrier);
     case Flow::kConverge: return warp.add_group(pc, lanes, Group::kConverging);
     case Flow::kMeet: warp.add_group(pc, lanes, Group::kMeeting); break;
@@ -102,7 +114,8 @@ inline void check_tags(Warp& warp, const Instruction& instruction, Mask active, 
   if ((all | all >> 32) & lanes) follow_tags(warp, instruction, lanes);
 }
 
-void run_group(Warp& warp, Group group, u32 others, u64& executed) {
+// False if the whole warp has stopped at `__syncthreads`.
+bool run_group(Warp& warp, Group group, u32 others, u64& executed) {
   const Instruction* const code = warp.worker->program.code.data();
   const Instruction* const meeting_point = others == kNowhere ? nullptr : code + others;
   const Instruction* at = code + group.pc;
@@ -118,23 +131,36 @@ void run_group(Warp& warp, Group group, u32 others, u64& executed) {
     if (__builtin_expect(instruction.flow == Flow::kNext, true) ||
         (instruction.flow == Flow::kConverge && lanes == warp.live)) {
       instruction.run(warp, instruction, lanes);
+    } else if (instruction.flow == Flow::kSyncThreads && lanes == warp.live) {
+      sync_threads(warp, instruction.pc);
+      return false;
+    } else if (instruction.flow == Flow::kPublish) {
+      if (should_make_way(warp, lanes)) {
+        --executed;
+        warp.add_group(instruction.pc, active, Group::kParked);
+        return true;
+      }
+      instruction.run(warp, instruction, lanes);
     } else if (instruction.flow == Flow::kBranch && lanes == active) {
       const u32 target = instruction.offset;
       if (target <= instruction.pc &&
           should_park(warp, instruction, target, lanes, executed > kShare)) {
-        return warp.add_group(target, lanes, Group::kParked);
+        warp.add_group(target, lanes, Group::kParked);
+        return true;
       }
       at = code + target;
       if (target > others) break;
     } else if (instruction.flow != Flow::kMeet || !meet_at_once(warp, instruction, lanes)) {
-      return steer(warp, instruction, active, lanes, executed > kShare);
+      steer(warp, instruction, active, lanes, executed > kShare);
+      return true;
     }
   }
   warp.add_group(at - code, active, Group::kReady);
+  return true;
 }
 
 // No lane is ready. True if some have become so, and should run now.
-bool resolve_waits(Warp& warp) {
+[[gnu::noinline]] bool resolve_waits(Warp& warp) {
   Block& block = *warp.block;
   u32 states = 0;
   for (u32 i = 0; i < warp.group_count; ++i) {
@@ -181,7 +207,7 @@ void run_warp(Warp& warp) {
     u32 others;
     for (Group group; (group = take_next(warp, others)).lanes;) {
       warp.probe.ran |= group.lanes;
-      run_group(warp, group, others, count.executed);
+      if (!run_group(warp, group, others, count.executed)) return;
     }
   } while (resolve_waits(warp));
 }

@@ -93,12 +93,13 @@ class Scheduler {
 
   // True if the block seems to wait for another.
   bool visit(Block& block) {
-    block.waits_for_others = block.read_from_others = false;
+    block.waits_for_others = block.read_from_others = block.makes_way = false;
+    worker_.has_several_blocks = resident_.size() > 1;
     for (const u64 until = worker_.instructions + kVisit; worker_.instructions < until;) {
       run_round(block);
       if (!block.live_warps) return false;
       if (!block.runnable_warps && !release_barrier_of_exited(block)) throw_deadlock(block);
-      if (block.waits_for_others) return true;
+      if (block.waits_for_others || block.makes_way) return block.waits_for_others;
     }
     return block.read_from_others;
   }

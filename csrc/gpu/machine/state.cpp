@@ -58,7 +58,7 @@ void make_warp(Warp& warp, Block& block, u32 index) {
   warp.registers = warp.storage.get();
   warp.marks = warp.registers + count;
   warp.loads = warp.marks + count;
-  warp.constants = program.constants.data();
+  warp.constants = reinterpret_cast<uintptr_t>(program.constants.data()) - count * sizeof(Lanes);
   warp.register_count = count;
   warp.tags.resize(count + program.constants.size());
   warp.copy_groups = {};
@@ -73,7 +73,7 @@ void start_warp(Warp& warp) {
   warp.live = warp.present;
   warp.groups[0] = {0, warp.live, Group::kReady};
   warp.group_count = 1;
-  warp.floor = warp.clock = 0;
+  warp.floor = warp.clock = warp.made_way = 0;
   warp.polls = warp.earlier_polls = 0;
   warp.polls_global = false;
   warp.last_poll = nullptr;
@@ -142,7 +142,12 @@ void Block::start(u64 new_rank, u64 new_index) {
     const u32 value = value_of(special, warps[0], 0);
     for (Warp& warp : warps) std::fill_n(warp.registers[slot].at, kLanes, value);
   }
-  for (const auto& region : shared) region->make_fresh();
+  for (u32 i = 0; i < shared.size(); ++i) {
+    shared[i]->make_fresh();
+    if (!worker.program.shared[i].starts_zeroed) continue;
+    shared[i]->prepare(0, true);
+    std::memset(shared[i]->bytes_of_page(0), 0, shared[i]->size);
+  }
   first = now = 0;
   if (worker.checks) floor = take_chunk();
 }

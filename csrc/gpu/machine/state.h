@@ -56,6 +56,7 @@ struct Worker {
   std::vector<Mark> marks;  // that begin at each instruction
   std::array<Region*, 64> recent_regions = {};
   Tick next_tick = 0, last_tick = 0;
+  bool has_several_blocks = false;
   bool probing = false;  // for a deadlock; any change to memory ends that
 
   void report(Finding finding);
@@ -139,7 +140,7 @@ struct Probe {
 
 struct Warp {
   Lanes* registers;
-  const Lanes* constants;
+  uintptr_t constants;  // where slot 0 would lie if it were one
   u32 register_count;
   u32 tagged = 0;  // registers
   Block* block;
@@ -147,8 +148,8 @@ struct Warp {
   u32 index;
   Mask present, live;
 
-  Tick floor = 0;  // what its lanes did before this, they all come after
-  bool at_barrier = false;
+  Tick floor = 0;     // what its lanes did before this, they all come after
+  Mask made_way = 0;  // lanes that have let other blocks run before their next write
   u32 group_count = 0;
   Group groups[kLanes];
 
@@ -169,7 +170,9 @@ struct Warp {
   u64 clock = 0;
 
   const Lanes& read(Slot slot) const {
-    return slot < register_count ? registers[slot] : constants[slot - register_count];
+    const uintptr_t base =
+        slot < register_count ? reinterpret_cast<uintptr_t>(registers) : constants;
+    return reinterpret_cast<const Lanes*>(base)[slot];
   }
   u32 thread(u32 lane) const { return index * kLanes + lane; }
   void set_predicate(Slot slot, Mask value, Mask lanes) {
@@ -220,7 +223,7 @@ struct Block {
   std::unique_ptr<u8[]> shared_bytes;
   std::vector<std::unique_ptr<Region>> shared;
   bool has_turn = false;
-  bool waits_for_others = false, read_from_others = false;
+  bool waits_for_others = false, read_from_others = false, makes_way = false;  // in this visit
 
   Tick first = 0, now = 0;
   Tick unbroken_from = 0;  // all ticks from here to now are its own

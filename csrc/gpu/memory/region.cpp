@@ -10,6 +10,8 @@
 namespace kbuild::gpu {
 namespace {
 
+constexpr u32 kPlanePadding = 8;  // a vector of stamps
+
 template <typename T>
 T* zeroed(u64 count) {
   void* memory = std::calloc(count, sizeof(T));
@@ -19,14 +21,16 @@ T* zeroed(u64 count) {
 
 }  // namespace
 
-Stamp* Page::make_plane(Plane which) { return planes[which] = zeroed<Stamp>(granules()); }
+Stamp* Page::make_plane(Plane which) {
+  return planes[which] = zeroed<Stamp>(granules() + kPlanePadding);
+}
 
 void Page::refine(u32 finer) {
   const u32 step = grain - finer;
   grain = finer;
   for (Stamp*& coarse : planes) {
     if (!coarse) continue;
-    Stamp* fine = zeroed<Stamp>(granules());
+    Stamp* fine = zeroed<Stamp>(granules() + kPlanePadding);
     for (u32 i = 0, end = granules(); i < end; ++i) fine[i] = coarse[i >> step];
     std::free(coarse);
     coarse = fine;

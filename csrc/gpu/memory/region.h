@@ -27,6 +27,8 @@ struct LoggedRead {
   Mask lanes;
   u8 size;
   bool dense;
+
+  LoggedRead() {}  // spares each entry of a log its zeroing
 };
 
 // All zeros is a page that was never touched.

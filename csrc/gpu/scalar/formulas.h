@@ -68,7 +68,8 @@ u64 split_into_parts(Operands& x);
 u64 look_up_bits(Operands& x);
 u64 is_in_space(Operands& x);
 
-// The `mode` of an instruction that carries.
+// The `mode` of an instruction that carries. A subtraction carries when it does not borrow: nvcc's
+// own 128-bit division counts on that, though the manual says otherwise.
 enum class Carrying : u32 { kAdd, kSubtract, kMultiplyLow, kMultiplyHigh };
 u64 compute_with_carry(Operands& x);
 

@@ -233,7 +233,7 @@ u64 compute_with_carry(Operands& x) {
   u128 sum;
   switch (Carrying(x.instruction.mode)) {
     case Carrying::kAdd: sum = term(x.in[0]) + term(x.in[1]) + carry; break;
-    case Carrying::kSubtract: sum = term(x.in[0]) - term(x.in[1]) - carry; break;
+    case Carrying::kSubtract: sum = term(x.in[0]) + term(~x.in[1]) + carry; break;
     case Carrying::kMultiplyLow: sum = term(product(x)) + term(x.in[2]) + carry; break;
     default: sum = term(high_product(x)) + term(x.in[2]) + carry;
   }

@@ -8,6 +8,8 @@ namespace {
 
 constexpr size_t kLongestLog = 2048;
 
+using Stamps = Stamp __attribute__((vector_size(4 * kWidth), aligned(8), may_alias));
+
 // The lanes of an access that fall into one page.
 struct Span {
   Spot spot;  // of the first lane
@@ -86,6 +88,10 @@ INLINE bool gather_near_words(const Span& span, u8* to) {
 }
 
 INLINE void read_bytes(const Span& span, u8* to) {
+  if (span.dense && span.size == 4 && span.lanes == kAllLanes) {
+    std::memcpy(to, span.spot.bytes() + span.spot.offset, sizeof(Lanes));
+    return;
+  }
   if (gather_near_words(span, to)) return;
   if (span.dense) {
     std::memcpy(to + span.first() * span.size, span.spot.bytes() + span.spot.offset, span.bytes());
@@ -135,20 +141,37 @@ struct Run {
         shift(lowest(span.size) - span.spot.page().grain),
         stamp(of_lane_0 + span.first() * kLaneStep) {}
 
-  INLINE Stamp stamp_at(u64 i) const { return stamp + (i >> shift << kThreadShift); }
+  // The last vector may reach past the run, and into the plane's padding.
+  INLINE Stamps indices(u32 from) const {
+    static constexpr Stamp kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7};
+    return *reinterpret_cast<const Stamps*>(kIndices) + from;
+  }
+
+  INLINE Stamps stamps_at(u32 from) const {
+    return stamp + (indices(from) >> shift << kThreadShift);
+  }
+
+  template <typename Holds>
+  INLINE bool all(const Stamp* plane, Holds holds) const {
+    Stamps fails = {};
+    for (u32 i = 0; i < count; i += kWidth / 2) {
+      const Stamps earlier = *reinterpret_cast<const Stamps*>(plane + first + i);
+      fails |= indices(i) < count && !holds(earlier, i) ? Stamps{} - 1 : Stamps{};
+    }
+    return !signs_of(Integers(fails));
+  }
 
   INLINE bool is_all_past(const Stamp* plane, const Past& past) const {
-    const Stamp* stamps = plane + first;
-    u64 recent = 0, unordered = 0;
-    for (u64 i = 0; i < count; ++i) recent |= past.everyones - 1 - stamps[i];
-    if (i64(recent) >= 0 && i64(past.everyones) >= 0) return true;
-    for (u64 i = 0; i < count; ++i) unordered |= !past.holds(stamps[i], stamp_at(i));
-    return !unordered;
+    return all(plane, [&](Stamps earlier, u32) { return earlier < past.everyones; }) ||
+           all(plane, [&](Stamps earlier, u32 i) { return past.holds(earlier, stamps_at(i)); });
   }
 
   INLINE void set(Stamp* plane) const {
     const Run run = *this;
-    for (u64 i = 0; i < run.count; ++i) plane[run.first + i] = run.stamp_at(i);
+    for (u32 i = 0; i < run.count; i += kWidth / 2) {
+      Stamps& stamps = *reinterpret_cast<Stamps*>(plane + run.first + i);
+      stamps = run.indices(i) < run.count ? run.stamps_at(i) : stamps;
+    }
   }
 };
 
@@ -243,8 +266,8 @@ INLINE void check_writes(Warp& warp, const Instruction& instruction, const Span&
     for (u32 g = first; plain && g < first + count; ++g) {
       plain = is_past(writes[g]) && (!planes[1] || is_past(planes[1][g])) &&
               (!planes[2] || is_past(planes[2][g]));
-      if (plain) writes[g] = now | in_flight;
     }
+    if (plain) std::fill_n(writes + first, count, now | in_flight);
     if (!plain)
       check_write(warp, instruction, lane, span.spot_of(lane), span.size, from + lane * span.size);
     move_bytes(span.spot.bytes() + span.offsets[lane], from + lane * span.size, span.size);
@@ -280,11 +303,9 @@ void stamp_logged_reads(Block& block, const Spot& spot) {
   const Past past{floor, floor, first_stamp_of(kInFlight), floor, 0};
   for (const LoggedRead& read : *page.log) {
     if (page.log->back().stamp < floor) break;
-    Span span{{spot.region, spot.index, read.offset[lowest(read.lanes)]},
-              read.lanes,
-              read.size,
-              read.dense,
-              {}};
+    Span span;
+    span.spot = {spot.region, spot.index, read.offset[lowest(read.lanes)]};
+    span.lanes = read.lanes, span.size = read.size, span.dense = read.dense;
     FOR_LANES (lane) span.offsets[lane] = read.offset[lane];
     page.refine_for(read.size);
     stamp_reads(block, span, read.stamp, past);

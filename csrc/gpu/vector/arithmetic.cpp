@@ -237,6 +237,17 @@ void compare(Warp& warp, const Instruction& instruction, Mask lanes) {
                   : ~(less | equal));
 }
 
+// The commonest: one predicate from two 32-bit integers.
+template <typename Vector, u32 kOutcomes>
+void compare_plainly(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const Lanes &a = warp.read(instruction.in[0]), &b = warp.read(instruction.in[1]);
+  const Mask holds = mask_where([&](u32 v) {
+    const Vector x = Vector(vectors_of(a)[v]), y = Vector(vectors_of(b)[v]);
+    return kOutcomes == kLess ? x < y : kOutcomes == kEqual ? x == y : x > y;
+  });
+  warp.set_predicate(instruction.out[0], instruction.mode == kOutcomes ? holds : ~holds, lanes);
+}
+
 template <typename High>
 void compare_wide(Warp& warp, const Instruction& instruction, Mask lanes) {
   const auto x = [&](u32 v) { return Inputs{warp, instruction, v}; };
@@ -371,6 +382,12 @@ const struct {
 
     {"logic.pred", logic_of_predicates},
     {"selp", select},
+    {"setp.1.u32", compare_plainly<Words, kLess>},
+    {"setp.1.s32", compare_plainly<Integers, kLess>},
+    {"setp.2.u32", compare_plainly<Words, kEqual>},
+    {"setp.2.s32", compare_plainly<Words, kEqual>},
+    {"setp.4.u32", compare_plainly<Words, kGreater>},
+    {"setp.4.s32", compare_plainly<Integers, kGreater>},
     {"setp.u32", compare<Words>},
     {"setp.s32", compare<Integers>},
     {"setp.u16", compare<Words, 16>},

@@ -52,23 +52,26 @@ INLINE Words blend(Mask lanes, u32 vector, Words one, Words other) {
 #endif
 }
 
+INLINE Mask signs_of(Integers vector) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(__m512i(vector));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(__m256(vector));
+#elif defined(__x86_64__)
+  return _mm_movemask_ps(__m128(vector));
+#else
+  Mask signs = 0;
+  for (u32 i = 0; i < kWidth; ++i) signs |= Mask{vector[i] < 0} << i;
+  return signs;
+#endif
+}
+
 // `holds(vector)` is a comparison of vectors.
 template <typename Holds>
 INLINE Mask mask_where(Holds holds) {
   Mask mask = 0;
 #pragma GCC unroll 2
-  for (u32 v = 0; v < kVectors; ++v) {
-    const Integers outcome = holds(v);
-#if defined(__AVX512F__)
-    mask |= Mask{_mm512_movepi32_mask(__m512i(outcome))} << v * kWidth;
-#elif defined(__AVX2__)
-    mask |= Mask(_mm256_movemask_ps(__m256(outcome))) << v * kWidth;
-#elif defined(__x86_64__)
-    mask |= Mask(_mm_movemask_ps(__m128(outcome))) << v * kWidth;
-#else
-    for (u32 i = 0; i < kWidth; ++i) mask |= (outcome[i] & 1u) << (v * kWidth + i);
-#endif
-  }
+  for (u32 v = 0; v < kVectors; ++v) mask |= signs_of(holds(v)) << v * kWidth;
   return mask;
 }
 
