@@ -13,10 +13,10 @@ from kbuild.locations import cache_folder
 USUAL = (
     *("cold_build", "edit_loop", "same_kernels", "scaling"),
     *("start_up", "verify_speed", "inspect_speed", "call_overhead", "declared_call"),
-    "packing_speed",
+    *("packing_speed", "virtual_gpu", "virtual_kernels"),
 )
 ON_REQUEST = ("all_kernels", "gpu_kernels")
-_NEED_THE_UNITS = ("verify_speed", "call_overhead", "gpu_kernels")
+_NEED_THE_UNITS = ("verify_speed", "call_overhead", "virtual_kernels", "gpu_kernels")
 
 
 def main() -> int:

@@ -1,0 +1,64 @@
+"""Built-in kernels on one core of the virtual GPU, against the NumPy emulator and no checks."""
+
+import ctypes
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+
+import kbuild
+from benchmarks.harness import Context, Figure
+from benchmarks.virtual_gpu import numbers_of, ratio
+from kbuild.checker import inside
+from kbuild.checker.settings import RunSettings
+from tests.emulator import stand_in
+from tests.emulator.device import Device
+from tests.emulator.emulator import Emulator
+from tests.emulator.gpus import SMALL
+from tests.llm.kernels.caches import CacheFormat
+from tests.llm.kernels.layers import Format
+from tests.llm.kernels.problems import Problems
+
+CASES = {
+    "Marlin, 16 x 1024 x 1024": lambda problems: problems.linear(Format(), 16, 1024, 1024),
+    "paged attention, 4 x 256 tokens": lambda problems: problems.attention(
+        CacheFormat(), [256] * 4
+    ),
+}
+
+
+def measure(context: Context) -> list[Figure]:
+    command = [sys.executable, "-m", __name__, context.bundle, context.public_key]
+    gpu = msgspec.structs.replace(RunSettings().gpu, multiprocessors=SMALL.multiprocessors)
+    emulated = map(float, subprocess.check_output(command).split())
+    checked = numbers_of(command, RunSettings(gpu, cores=1))
+    unchecked = numbers_of(command, RunSettings(gpu, cores=1, checks=False))
+    figures = []
+    for name, slow, usual, quick in zip(CASES, emulated, checked, unchecked, strict=True):
+        figures.append(ratio(f"{name}: the emulator, against this", slow, usual, at_least=30))
+        figures.append(ratio(f"{name}, against results only", usual, quick, at_most=3))
+    return figures
+
+
+def _time_each(device, bundle, key):
+    problems = Problems(kbuild.load(kbuild.verify(bundle, trust=[key])), device)
+    for make in CASES.values():
+        problem, times = make(problems), []
+        for _ in range(10 if inside.is_active() else 2):  # the first also decodes the kernel
+            start = time.process_time()
+            problem.launch()
+            device.synchronize()
+            times.append(time.process_time() - start)
+        problem.compare()
+        print(min(times))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        if inside.is_active():
+            _time_each(Device(ctypes.CDLL("libcudart.so.13")), *sys.argv[1:])
+        else:
+            _time_each(Emulator.of_this_process(stand_in.build(Path(scratch))), *sys.argv[1:])
