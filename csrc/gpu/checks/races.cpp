@@ -93,8 +93,14 @@ std::string race_message(const Access& earlier, const Access& now, const std::st
                              : ": no stream, event or synchronisation orders the two"});
 }
 
-void report_race(Worker& worker, std::pair<u32, u32> instructions, Finding finding) {
-  if (worker.raced.insert(instructions).second) worker.report(std::move(finding));
+void report_race(Worker& worker, const Race& race) {
+  if (!worker.raced.insert(race.instructions).second) return;
+  const bool shared = race.region->kind == Region::kShared;
+  const Access earlier(race.earlier, tick_of(race.later), shared),
+      later(race.later, tick_of(race.later), shared);
+  worker.report(worker.program.finding_at(
+      pc_of(race.later), shared ? Kind::kSharedRace : Kind::kGlobalRace,
+      race_message(earlier, later, race.region->describe_byte(race.address))));
 }
 
 void judge_spilled(Warp& warp, const Spot& spot, u32 size, Stamp now, const u8* written) {
@@ -133,22 +139,17 @@ void judge(Warp& warp, const Spot& spot, u32 granule, Stamp earlier_stamp, Stamp
   const std::pair instructions(pc_of(earlier_stamp) | (same_launch ? 0 : kOfAnotherOperation),
                                pc_of(now_stamp));
   if (worker.raced.count(instructions)) return;
-  const auto finding = [&] {
-    const std::string byte = spot.region->describe_byte(spot.page_address() + offset);
-    return worker.program.finding_at(pc_of(now_stamp),
-                                     spot.is_shared() ? Kind::kSharedRace : Kind::kGlobalRace,
-                                     race_message(earlier, now, byte));
-  };
   const Access& read = now.writes ? earlier : now;
   const Mask readers = read.is(kOfWholeWarp) ? kAllLanes : bit(thread_of(read.stamp) % kLanes);
-  if (!read.is(kMayBeDropped) || timeline().users(tick_of(read.stamp)) & readers) {
-    return report_race(worker, instructions, finding());
-  }
+  const Race race{earlier_stamp, now_stamp, spot.region, spot.page_address() + offset,
+                  instructions,  readers};
+  if (!read.is(kMayBeDropped) || timeline().users(tick_of(read.stamp)) & readers)
+    return report_race(worker, race);
   auto& suspects = worker.suspects[tick_of(read.stamp)];
-  const bool known = std::any_of(suspects.begin(), suspects.end(), [&](const Suspect& suspect) {
-    return suspect.lanes == readers && suspect.instructions == instructions;
+  const bool known = std::any_of(suspects.rbegin(), suspects.rend(), [&](const Race& suspect) {
+    return suspect.readers == readers && suspect.instructions == instructions;
   });
-  if (!known) suspects.push_back({readers, instructions, finding()});
+  if (!known) suspects.push_back(race);
 }
 
 void confirm_load(Worker& worker, Tick load, Mask lanes) {
@@ -156,8 +157,8 @@ void confirm_load(Worker& worker, Tick load, Mask lanes) {
   if (worker.suspects.empty() || worker.suspects.rbegin()->first < load) return;
   const auto suspects = worker.suspects.find(load);
   if (suspects == worker.suspects.end()) return;
-  for (const Suspect& suspect : suspects->second) {
-    if (suspect.lanes & lanes) report_race(worker, suspect.instructions, suspect.finding);
+  for (const Race& suspect : suspects->second) {
+    if (suspect.readers & lanes) report_race(worker, suspect);
   }
 }
 

@@ -19,6 +19,7 @@ struct Fragment {
   // Of each element of each lane: its column times `height`, plus its row.
   std::vector<u16> positions;
   u32 height;  // at least 16, which is a whole number of vectors
+  bool of_wmma;
 
   u32 per_slot() const { return std::max(32 / bits_of(type), 1u); }
   u32 elements() const { return positions.size() / kLanes; }

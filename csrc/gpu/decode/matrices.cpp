@@ -155,7 +155,7 @@ void decode_matrix_transfer(Decoder& decoder) {
 
 Fragment make_fragment(Fragment::Role role, Type type, u32 rows, u32 columns, u32 slots,
                        bool of_wmma) {
-  Fragment fragment{role, type, rows, columns, slots, {}, std::max(rows, 16u)};
+  Fragment fragment{role, type, rows, columns, slots, {}, std::max(rows, 16u), of_wmma};
   const u32 elements = slots * 32 / bits_of(type), per_slot = fragment.per_slot();
   const u32 depth = role == Fragment::kA ? columns : rows;
   for (u32 element = 0; element < elements; ++element) {

@@ -27,11 +27,12 @@ struct Launch {
   std::vector<u8> arguments;
 };
 
-// A race whose read may yet be dropped.
-struct Suspect {
-  Mask lanes;
+struct Race {
+  Stamp earlier, later;
+  const Region* region;
+  u64 address;
   std::pair<u32, u32> instructions;
-  Finding finding;
+  Mask readers;  // the lanes that get the value, if one of the two is a read
 };
 
 // One core's share of a launch.
@@ -51,9 +52,9 @@ struct Worker {
   u64 instructions = 0;
   std::string printed;
   std::vector<Finding> findings;
-  std::set<std::pair<u32, u32>> raced;  // pairs of instructions
-  std::map<Tick, std::vector<Suspect>> suspects;
-  std::vector<Mark> marks;  // that begin at each instruction
+  std::set<std::pair<u32, u32>> raced;         // pairs of instructions
+  std::map<Tick, std::vector<Race>> suspects;  // by their reads, which may yet be dropped
+  std::vector<Mark> marks;                     // that begin at each instruction
   std::array<Region*, 64> recent_regions = {};
   Tick next_tick = 0, last_tick = 0;
   bool has_several_blocks = false;

@@ -185,7 +185,7 @@ INLINE void each_granule(const Span& span, Stamp of_lane_0, Visit visit) {
   }
 }
 
-void stamp_reads(Block& block, const Span& span, Stamp stamp, const Past& past) {
+void stamp_reads(Block& block, const Span& span, Stamp stamp, const Past past) {
   Page& page = span.spot.page();
   Stamp* reads = page.plane(Page::kRead);
   page.last_read = std::max(page.last_read, tick_of(stamp));
@@ -193,8 +193,12 @@ void stamp_reads(Block& block, const Span& span, Stamp stamp, const Past& past) 
   each_granule(span, stamp, [&](u32 granule, Stamp now) {
     const Stamp last = reads[granule];
     reads[granule] = now;
-    if (last >= past.everyones && !past.holds(last, now))
+    if (last < past.everyones) return;
+    if (!past.is_own(last) && !(last & kStrongStamp)) {  // another block's: none is worth more
+      page.plane(Page::kOlderRead)[granule] = last;
+    } else if (!past.holds(last, now)) {
       keep_older(block, span.spot, granule, last, now, past);
+    }
   });
 }
 

@@ -32,36 +32,111 @@ INLINE Floats element_of(Words words, Type type, u32 index) {
   }
 }
 
-struct Survey {
-  Mask extreme = 0, not_finite = 0;
-};
+// In the usual layouts, lane 4 * row + i of two slots has the upper and the lower half of column i.
+constexpr u32 kQuad = 4, kTall = 16;
+using Columns = u32[kQuad][kTall];
 
-INLINE void unpack(const Warp& warp, const Fragment& fragment, const Slot* slots,
-                   i32 largest_exponent, u32* matrix, Survey& survey) {
-  if (fragment.rows < fragment.height && fragment.role != Fragment::kB)
-    std::fill_n(matrix, fragment.height * fragment.columns, 0);
-  const u16* positions = fragment.positions.data();
+INLINE void into_columns(const Lanes& upper, const Lanes& lower, Columns& columns) {
+  const Lanes both[] = {upper, lower};
+#pragma GCC unroll 1
+  for (u32 row = 0; row < kTall; ++row) {
+    for (u32 i = 0; i < kQuad; ++i)
+      columns[i][row] = reinterpret_cast<const u32*>(both)[kQuad * row + i];
+  }
+}
+
+bool is_usual_accumulator(const Fragment& fragment) {
+  return fragment.role == Fragment::kAccumulator && fragment.rows == kTall &&
+         fragment.per_slot() == 1;
+}
+
+// Of an accumulator's four slots for eight columns, the first two are the upper half.
+constexpr u32 first_column_of(u32 slot) { return slot / 4 * 8 + slot % 2; }
+
+void unpack(const Warp& warp, const Fragment& fragment, const Slot* slots, u32* matrix) {
   const Type type = fragment.type;
-  for (u32 slot = 0, count = fragment.per_slot(); slot < fragment.slots; ++slot) {
+  const u32 count = fragment.per_slot();
+  alignas(64) Columns columns;
+  if (is_usual_accumulator(fragment)) {
+    for (u32 slot = 0; slot < fragment.slots; slot += slot % 2 ? 3 : 1) {
+      into_columns(warp.read(slots[slot]), warp.read(slots[slot + 2]), columns);
+      for (u32 i = 0; i < kQuad; ++i)
+        std::memcpy(matrix + (first_column_of(slot) + 2 * i) * kTall, columns[i],
+                    sizeof columns[i]);
+    }
+    return;
+  }
+  if (!fragment.of_wmma && fragment.role == Fragment::kA && fragment.rows == kTall) {
+    auto* to = reinterpret_cast<Floats*>(matrix);
+    for (u32 slot = 0; slot < fragment.slots; slot += 2) {
+      into_columns(warp.read(slots[slot]), warp.read(slots[slot + 1]), columns);
+      for (const auto& column : columns) {
+        for (u32 index = 0; index < count; ++index) {
+          for (u32 v = 0; v < kTall / kWidth; ++v)
+            *to++ = element_of(reinterpret_cast<const Words*>(column)[v], type, index);
+        }
+      }
+    }
+    return;
+  }
+  if (fragment.rows < fragment.height) std::fill_n(matrix, fragment.height * fragment.columns, 0);
+  const auto elements = [&](u32 slot, u32 index) {
+    Lanes values;
+    assign(values, kAllLanes,
+           [&](u32 v) { return element_of(vectors_of(warp.read(slots[slot]))[v], type, index); });
+    return values;
+  };
+  const u16* positions = fragment.positions.data();
+  for (u32 slot = 0; slot < fragment.slots; ++slot) {
+    if (!fragment.of_wmma && fragment.role == Fragment::kB &&
+        count == 2) {  // a quad has eight of a column
+      const Lanes even = elements(slot, 0), odd = elements(slot, 1);
+      u32 pairs[2 * kLanes];
+      FOR_LANES (lane) pairs[2 * lane] = even[lane], pairs[2 * lane + 1] = odd[lane];
+      for (u32 column = 0; column < 8; ++column)
+        std::memcpy(matrix + column * fragment.height + 8 * slot, pairs + 8 * column, 32);
+      continue;
+    }
     for (u32 index = 0; index < count; ++index, positions += kLanes) {
-      Lanes values;
-      assign(values, kAllLanes,
-             [&](u32 v) { return element_of(vectors_of(warp.read(slots[slot]))[v], type, index); });
-      const auto size = [&](u32 v) { return vectors_of(values)[v] & 0x7FFFFFFF; };
-      const Mask not_finite = mask_where([&](u32 v) { return size(v) >= 0x7F800000; });
-      survey.not_finite |= not_finite;
-      survey.extreme |= ~not_finite & mask_where([&](u32 v) {
-        return (size(v) != 0) & (Words(exponents_of(Floats(size(v))) + largest_exponent) >
-                                 u32(2 * largest_exponent));
-      });
+      const Lanes values = elements(slot, index);
 #pragma GCC unroll 8
       for (u32 lane = 0; lane < kLanes; ++lane) matrix[positions[lane]] = values[lane];
     }
   }
 }
 
-INLINE void pack(Warp& warp, const Fragment& fragment, const Slot* slots, Mask lanes,
-                 const u32* matrix) {
+// The largest and smallest exponents of finite numbers that are not zero.
+struct Survey {
+  Integers most = {}, least = {}, not_finite = {};
+
+  // Gives their exponents.
+  INLINE Integers add(Floats values) {
+    const Integers exponents = exponents_of(values), is_zero = values == 0,
+                   is_special = exponents == 128;
+    const Integers counted = is_zero | is_special ? Integers{} : exponents;
+    most = largest(most, counted), least = counted < least ? counted : least,
+    not_finite |= is_special;
+    return exponents;
+  }
+
+  INLINE bool exceeds(i32 exponent) const { return signs_of(largest(most, -least) > exponent); }
+};
+
+void pack(Warp& warp, const Fragment& fragment, const Slot* slots, Mask lanes, const u32* matrix) {
+  if (is_usual_accumulator(fragment)) {
+    for (u32 slot = 0; slot < fragment.slots; slot += slot % 2 ? 3 : 1) {
+      const u32* first = matrix + first_column_of(slot) * kTall;
+      Lanes both[2];
+#pragma GCC unroll 1
+      for (u32 row = 0; row < kTall; ++row) {
+        for (u32 i = 0; i < kQuad; ++i)
+          reinterpret_cast<u32*>(both)[kQuad * row + i] = first[2 * i * kTall + row];
+      }
+      write(warp.registers[slots[slot]], both[0], lanes);
+      write(warp.registers[slots[slot + 2]], both[1], lanes);
+    }
+    return;
+  }
   const auto element = [&](u32 index) {
     Lanes values;
     const u16* positions = &fragment.positions[index * kLanes];
@@ -85,12 +160,12 @@ struct Factor {
   alignas(64) u32 values[kLargestOfFloats];
   alignas(64) i32 exponents[kLargestOfFloats];
 
-  INLINE void find_exponents(const Fragment& fragment) {
+  INLINE void find_exponents(const Fragment& fragment, Survey& survey) {
     const Integers smallest = Integers{} + smallest_exponent(fragment.type);
     for (u32 at = 0; at < fragment.height * fragment.columns; at += kWidth) {
       const Floats some = *reinterpret_cast<const Floats*>(values + at);
-      *reinterpret_cast<Integers*>(exponents + at) =
-          some == 0 ? Integers{} + kOfZero : largest(exponents_of(some), smallest);
+      const Integers own = largest(survey.add(some), smallest);
+      *reinterpret_cast<Integers*>(exponents + at) = some == 0 ? Integers{} + kOfZero : own;
     }
   }
 };
@@ -146,10 +221,10 @@ INLINE void multiply_floats(const Product& product, const Factor& a, const Facto
 void multiply_bytes(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Product& product = instruction.details<Product>();
   alignas(64) u32 a[kLargestOfBytes], b[kLargestOfBytes], c[kLargestOfFloats];
-  Survey unused;
-  unpack(warp, product.a, instruction.in, 0, a, unused);
-  unpack(warp, product.b, instruction.in + product.a.slots, 0, b, unused);
-  unpack(warp, product.c, instruction.in + product.a.slots + product.b.slots, 0, c, unused);
+
+  unpack(warp, product.a, instruction.in, a);
+  unpack(warp, product.b, instruction.in + product.a.slots, b);
+  unpack(warp, product.c, instruction.in + product.a.slots + product.b.slots, c);
   for (u32 column = 0; column < product.b.columns; ++column) {
     for (u32 row = 0; row < product.a.rows; row += kWidth) {
       Words sum = {};
@@ -174,17 +249,18 @@ void multiply_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
 
   Factor a, b;
   alignas(64) u32 c[kLargestOfFloats];
-  Survey survey;
-  if (product.b.rows < product.b.height)
-    std::fill_n(b.values, product.b.height * product.b.columns, 0);
-  unpack(warp, product.a, instruction.in, kLargestFactor, a.values, survey);
-  unpack(warp, product.b, instruction.in + product.a.slots, kLargestFactor, b.values, survey);
-  unpack(warp, product.c, instruction.in + product.a.slots + product.b.slots, kLargestAddend, c,
-         survey);
-  if (survey.extreme) return multiply_by_elements(warp, instruction, lanes);
-  a.find_exponents(product.a);
-  b.find_exponents(product.b);
-  const bool all_finite = !survey.not_finite && product.d.type != Type::kF16;
+  unpack(warp, product.a, instruction.in, a.values);
+  unpack(warp, product.b, instruction.in + product.a.slots, b.values);
+  unpack(warp, product.c, instruction.in + product.a.slots + product.b.slots, c);
+  Survey factors, addends;
+  a.find_exponents(product.a, factors);
+  b.find_exponents(product.b, factors);
+  for (u32 at = 0; at < product.c.height * product.c.columns; at += kWidth)
+    addends.add(*reinterpret_cast<const Floats*>(c + at));
+  if (factors.exceeds(kLargestFactor) || addends.exceeds(kLargestAddend))
+    return multiply_by_elements(warp, instruction, lanes);
+  const bool all_finite =
+      !signs_of(factors.not_finite | addends.not_finite) && product.d.type != Type::kF16;
   switch (product.step) {
     case 4: multiply_floats<4>(product, a, b, c, all_finite); break;
     case 8: multiply_floats<8>(product, a, b, c, all_finite); break;
