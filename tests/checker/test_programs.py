@@ -71,7 +71,8 @@ def test_results_only_looks_at_addresses_but_not_for_races(built):
 
 def test_the_report_knows_what_was_executed_from_which_ptx(built):
     report = run(built("races"), "the_branches_of_a_graph", gpu=VirtualGpu.named("H100"))
-    assert [*map(msgspec.structs.astuple, report.executed)] == [("_Z9incrementPi", "sm_80", 6)]
+    (kernel,) = report.executed
+    assert (kernel.symbol, kernel.target, kernel.launches) == ("_Z9incrementPi", "sm_80", 6)
 
 
 def test_a_gpu_that_is_too_old_for_the_ptx_says_what_to_build(built):
