@@ -53,7 +53,7 @@ def test_the_walks_to_a_wheel_and_to_a_roll_out():
 
 
 @pytest.mark.nvcc
-@pytest.mark.parametrize("name", ["docs/commands.md", "docs/ci.md"])
+@pytest.mark.parametrize("name", ["docs/commands.md", "docs/ci.md", "docs/checking.md"])
 def test_a_pages_shell_and_python(name):
     assert blocks(name, "sh")
     for script in blocks(name, "sh"):

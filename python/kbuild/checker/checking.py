@@ -35,7 +35,7 @@ from kbuild.trust.choice import SIGNING_KEY_VARIABLE
 from kbuild.trust.keys import generate_private_pem, parse_signing_key
 from kbuild.trust.statement import ATTESTATION, CheckRecord
 
-DEFAULT_TIMEOUT = 60.0
+DEFAULT_TIMEOUT = 90.0
 
 # For the command: a copy of the bundle that loads even if the bundle is unsigned, and its key.
 BUNDLE_VARIABLE, TRUST_VARIABLE = "KBUILD_CHECK_BUNDLE", "KBUILD_CHECK_TRUST"

@@ -33,7 +33,7 @@ _KERNELS_LISTED = 20
     "--timeout",
     type=click.IntRange(1, 10**6),
     metavar="SECONDS",
-    help="For each call (60), or for the command (none).",
+    help="For each call (90), or for the command (none).",
 )
 @click.option("--record", is_flag=True, help="Write the result into the bundle, and sign again.")
 @click.option("--key", "keys", metavar="PEM", multiple=True, help="Sign the record with this key.")
