@@ -43,6 +43,7 @@ void decode_routine(Linker& linker, Routine& routine) {
   if (routine.end >> kPcBits) throw_unsupported({"kernels of over a million instructions"});
   point_at_slots(program, routine.entry, first_slot);
   find_dropped_values(program, routine, names.is_predicate.size());
+  strengthen_seeds_of_swaps(program, routine);
   allocate_registers(program, routine, names.is_predicate);
 }
 

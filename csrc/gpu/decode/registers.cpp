@@ -5,11 +5,12 @@
 
 #include "decode/names.h"
 #include "machine/strong.h"
+#include "vector/unit.h"
 
 namespace kbuild::gpu {
 namespace {
 
-constexpr int kLongestSearch = 2000;  // instructions
+constexpr int kLongestSearch = 2000, kLongestSwapLoop = 100;  // instructions
 
 bool is_register(Slot slot) { return slot < kSpecialSlot; }
 
@@ -62,6 +63,19 @@ class UseSearch {
   std::vector<std::pair<Slot, u32>> path_;
   int budget_ = kLongestSearch;
 };
+
+// The compare-and-swap that takes a load's value for the one it expects, if one soon does.
+const Instruction* swap_seeded_by(const Program& program, const Instruction& load, u32 end) {
+  std::vector<Slot> holders = {load.out[0]};
+  const auto holds = [&](Slot slot) { return std::count(holders.begin(), holders.end(), slot); };
+  for (u32 pc = load.pc + 1; pc < std::min(end, load.pc + kLongestSwapLoop); ++pc) {
+    const Instruction& at = program.code[pc];
+    const bool swaps = at.run == run_atomic && Atomic(at.mode) == Atomic::kCompareAndSwap;
+    if (swaps && at.size == load.size && holds(at.in[2])) return &at;
+    if (at.spread == Spread::kCopy && holds(at.in[0])) holders.push_back(at.out[0]);
+  }
+  return nullptr;
+}
 
 struct Lifetime {
   u32 first = ~0u, last = 0;
@@ -161,6 +175,18 @@ void find_dropped_values(Program& program, const Routine& routine, size_t slot_c
                        [&](Slot slot) { return UseSearch(program).is_used(slot, pc + 1); }))
         at.flags |= kMayBeDropped;
     }
+  }
+}
+
+void strengthen_seeds_of_swaps(Program& program, const Routine& routine) {
+  for (u32 pc = routine.entry; pc < routine.end; ++pc) {
+    Instruction& at = program.code[pc];
+    if (at.run != vector_unit().load || at.scope != Scope::kWeak || at.space > Space::kShared)
+      continue;
+    const Instruction* swap = swap_seeded_by(program, at, routine.end);
+    if (!swap) continue;
+    at.scope = swap->scope;
+    program.has_strong_global |= at.space != Space::kShared;
   }
 }
 

@@ -100,6 +100,21 @@ SCENARIO(atomics_of_too_narrow_a_scope) {
   expect_one(total, 96);
 }
 
+__global__ void add_by_swapping(bool faulty, int* total) {
+  int seen = *total, expected;  // finds GlobalRace
+  do {
+    expected = seen;
+    seen = atomicCAS(total, expected, expected + 1);  // finds GlobalRace
+  } while (seen != expected);
+  if (faulty && blockIdx.x == 0) *total = 0;  // finds GlobalRace
+}
+
+SCENARIO(a_plain_load_may_start_a_loop_of_swaps) {
+  int* total = zeros(1);
+  add_by_swapping<<<3, 32>>>(faulty, total);
+  expect_one(total, 96);
+}
+
 __device__ unsigned finished;
 
 __global__ void last_adds_up(bool faulty, int* parts, int* out) {
