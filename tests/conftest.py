@@ -12,7 +12,7 @@ from platformdirs import user_config_path
 
 from kbuild.cli.main import run
 from kbuild.locations import cache_folder
-from tests.emulator.fixtures import cuda, emulator, stand_in_library  # noqa: F401
+from tests.devices.fixtures import cuda, virtual_device  # noqa: F401
 from tests.support.signed import (  # noqa: F401
     bundle,
     good_bundle,

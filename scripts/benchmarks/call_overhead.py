@@ -1,4 +1,4 @@
-"""What a checked call costs beside a bare ctypes call of the same export; launches do nothing."""
+"""What a checked call costs beside a bare ctypes call of the same export; no kernel runs."""
 
 import ctypes
 import multiprocessing
@@ -10,9 +10,8 @@ import numpy as np
 import kbuild
 from benchmarks.harness import Context, Figure
 from kbuild import packing
-from tests.emulator import stand_in
-from tests.emulator.emulator import Emulator, Mode
-from tests.emulator.gpus import A100
+from tests.devices.gpus import A100
+from tests.devices.virtual import Mode, VirtualDevice
 from tests.llm.abi.exports import C_TYPES, LINEAR
 
 K = N = 4096
@@ -32,13 +31,13 @@ class Exported:
 
 
 def measure(context: Context) -> list[Figure]:
-    # A process can hold the stand-in runtime or the real one, and others here want the real one.
+    # A process can hold only one CUDA runtime, and others here want the real one.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_measure, context).result()
 
 
 def _measure(context):
-    device = Emulator.of_this_process(stand_in.build(context.scratch))
+    device = VirtualDevice(context.scratch)
     device.mode = Mode.IGNORE
     device.imitate(A100)
     kernels = kbuild.load(kbuild.verify(context.bundle, trust=[context.public_key]))

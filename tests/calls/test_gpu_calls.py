@@ -12,8 +12,8 @@ from kbuild.errors import UnsupportedTarget
 from kbuild.targets.arch import Arch
 from kbuild.targets.gpus import Gpu, parse_driver
 from kbuild.targets.host import probe_host
-from tests.emulator.arrays import DeviceArray, layout_at
-from tests.emulator.gpus import A100, SMALL
+from tests.devices.arrays import DeviceArray, layout_at
+from tests.devices.gpus import A100, SMALL
 from tests.support.bundles import make_key
 from tests.support.projects import ROOT, Project
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
-from tests.emulator.arrays import DeviceArray, layout_at
+from tests.devices.arrays import DeviceArray, layout_at
 
 pytestmark = pytest.mark.slow
 

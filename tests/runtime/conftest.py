@@ -1,7 +1,7 @@
 import pytest
 
 import kbuild
-from tests.emulator.emulator import Mode
+from tests.devices.virtual import Mode
 from tests.support.bundles import make_bundle, make_key
 
 
@@ -18,7 +18,7 @@ def verified(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def kernels(emulator, ferrum_bundle, ferrum_public_key):
+def kernels(virtual_device, ferrum_bundle, ferrum_public_key):
     return kbuild.load(kbuild.verify(ferrum_bundle, trust=[ferrum_public_key]))
 
 

@@ -87,7 +87,7 @@ def test_a_library_that_is_nowhere_is_named(needing, soname, message):
 
 CALL_WITHOUT_A_GPU = """
 from kbuild.errors import KernelError
-from tests.emulator.arrays import DeviceArray, layout_at
+from tests.devices.arrays import DeviceArray, layout_at
 print(len(kernels.exports))
 weight = DeviceArray(None, layout_at(1 << 40, (128, 128), "uint8"), "uint8", 0)
 out = DeviceArray(None, layout_at(1 << 41, (8, 512), "int32"), "int32", 0)

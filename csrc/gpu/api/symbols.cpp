@@ -11,6 +11,7 @@ namespace {
 struct Registered {
   Library* library;
   const char* name;
+  Kernel* kernel = nullptr;  // from its first use on
 };
 
 struct Registry {
@@ -41,7 +42,9 @@ Kernel& kernel_of(const void* function) {
   if (Kernel* kernel = kernel_at(function)) return *kernel;
   const auto found = registry().kernels.find(function);
   require(found != registry().kernels.end(), kInvalidFunction);
-  return found->second.library->kernel(found->second.name);
+  Registered& entry = found->second;
+  if (!entry.kernel) entry.kernel = &entry.library->kernel(entry.name);
+  return *entry.kernel;
 }
 
 Region& variable_of(const void* symbol) {

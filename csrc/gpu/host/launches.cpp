@@ -77,9 +77,8 @@ Work launch_work(Kernel& kernel, const LaunchRequest& request) {
                                       program.parameters.size(), launch.arguments.data());
     require(!status, Status(status));
   }
-  return {{0, &program, nullptr, request.grid, block}, [launch = std::move(launch)] {
-            if (settings().execute) run_launch(launch);
-          }};
+  return {{0, &program, nullptr, request.grid, block},
+          [launch = std::move(launch)] { run_launch(launch); }};
 }
 
 void launch_kernel(Kernel& kernel, const LaunchRequest& request) {

@@ -37,9 +37,11 @@ const Program& Kernel::program() {
 }
 
 u32 Kernel::registers() {
+  if (known_registers) return known_registers;
   program();
   const auto known = library->registers.find(symbol);
-  return known == library->registers.end() ? kGuessedRegisters : std::max(known->second, 1u);
+  const u32 count = known == library->registers.end() ? kGuessedRegisters : known->second;
+  return known_registers = std::max(count, 1u);
 }
 
 u32 Kernel::most_threads() {

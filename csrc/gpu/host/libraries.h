@@ -18,6 +18,7 @@ struct Kernel {
   std::string symbol;
   std::unique_ptr<Program> decoded = {};
   std::optional<u32> raised_shared_limit = {};
+  u32 known_registers = 0;
 
   const Program& program();
   u32 registers();  // as ptxas allotted them, where the fatbin has machine code

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/journal.h"
+#include "base/settings.h"
 
 namespace kbuild::gpu {
 namespace {
@@ -49,7 +50,7 @@ void note_progress(const Stream& stream) {
 }
 
 void run_work(const Work& work, u32 stream, Frontier& frontier) {
-  if (sticky_error()) return;
+  if (sticky_error() || (work.operation.program && !settings().execute)) return;
   Operation operation = work.operation;
   operation.stream = stream;
   timeline().begin(operation, frontier);

@@ -23,7 +23,8 @@ def answer(fatbin: bytes, gpu: Arch) -> bytes:
         ).encode()
 
     unpack = Unpacker(len(fatbin))
-    sass = [entry for entry in sass if _arch(entry).sass_runs_on(gpu)]
+    # Another GPU's machine code is still the best guess at a kernel's registers.
+    sass = [entry for entry in sass if _arch(entry).sass_runs_on(gpu)] or sass
     kernels = Cubin(unpack(max(sass, key=_arch))).kernels() if sass else {}
     registers = "".join(f"{name} {used.registers or 0}\n" for name, used in kernels.items())
     return f"{registers}\n".encode() + unpack.whole(max(ptx, key=_arch)) + b"\0"

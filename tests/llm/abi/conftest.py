@@ -1,7 +1,7 @@
 import pytest
 
-from tests.emulator.emulator import Mode
-from tests.emulator.gpus import A100
+from tests.devices.gpus import A100
+from tests.devices.virtual import Mode
 from tests.llm.abi.exports import Units
 
 

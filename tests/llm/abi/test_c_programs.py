@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from kbuild.checker.running import session
+from kbuild.checker.settings import RunSettings
 from kbuild.llm.ferrum import find_recipe
 from tests.llm.abi import exports as abi
 from tests.llm.abi.refusals import bad_pointer_status
@@ -80,14 +82,14 @@ def test_an_error_is_taken_once_from_its_unit_by_its_thread(all_exports):
 
 
 @pytest.mark.units
-def test_the_manuals_example(ferrum_bundle, stand_in_library, tmp_path):
+def test_the_manuals_example(ferrum_bundle, tmp_path):
     source, commands, output = (
         blocks("docs/c-interface.md", language)[0] for language in ("c", "sh", "text")
     )
     (tmp_path / "product.c").write_text(source)
     (tmp_path / "bundle").symlink_to(ferrum_bundle)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    ran = run(
-        "bash", "-ec", commands, cwd=tmp_path, PATH=path, LD_LIBRARY_PATH=stand_in_library.parent
-    )
-    assert ran.stdout == output
+    with session(RunSettings(), {"PATH": path}) as virtual:
+        ran = run("bash", "-ec", commands, cwd=tmp_path, **virtual.environment)
+        report = virtual.report()
+    assert (ran.stdout, report.launches, report.findings) == (output, 1, ())

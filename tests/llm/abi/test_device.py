@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.emulator.emulator import Mode
-from tests.emulator.gpus import A100, SMALL
+from tests.devices.gpus import A100, SMALL
+from tests.devices.virtual import Mode
 from tests.llm.abi import exports as abi
 from tests.llm.abi.refusals import ORDERED
 

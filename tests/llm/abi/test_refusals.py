@@ -3,7 +3,7 @@
 import pytest
 
 from kbuild import build
-from tests.emulator.gpus import A100, H100, RTX_4090
+from tests.devices.gpus import A100, H100, RTX_4090
 from tests.llm.abi import exports as abi
 from tests.llm.abi.exports import NULL, Units
 from tests.llm.abi.refusals import BAD_EXPERT_ARGUMENT, REFUSALS
@@ -100,7 +100,7 @@ def test_what_is_only_just_allowed_is_launched(units, gpu, case):
 def test_v1_takes_all_the_shared_memory_there_is_then_points_to_v2(units, gpu, model, head_size):
     gpu.imitate(model)
     export = abi.ATTENTION[1, head_size, False]
-    for limit in (48 * 1024, model.shared_per_block):
+    for limit in (48 * 1024, model.shared_per_multiprocessor - 1024):  # CUDA keeps 1 KiB
         longest = (limit - 2 * head_size - 32) // 4 // 16 * 16
         assert units.call(export, max_seq_len=longest, max_num_blocks_per_seq=2**14)[1] is None
         _, error = units.call(export, max_seq_len=longest + 1, max_num_blocks_per_seq=2**14)

@@ -17,8 +17,8 @@ from kbuild.llm.admission.capabilities import from_bundle
 from kbuild.llm.admission.products import serve_product
 from kbuild.llm.checkpoints.model import Attention, Experts, Projection, Span
 from kbuild.llm.formats.weights import StoredWeight
-from tests.emulator.emulator import Mode
-from tests.emulator.gpus import A100
+from tests.devices.gpus import A100
+from tests.devices.virtual import Mode
 from tests.llm.kernels import raw
 from tests.support.checkpoints import awq, config, fp8, gpt_oss, gptq
 
@@ -106,7 +106,7 @@ class Binaries:
 
 
 @pytest.fixture(scope="module")
-def loaded(emulator, ferrum_bundle, ferrum_public_key):
+def loaded(virtual_device, ferrum_bundle, ferrum_public_key):
     verified = kbuild.verify(ferrum_bundle, trust=[ferrum_public_key])
     return from_bundle(verified), kbuild.load(verified)
 

@@ -1,17 +1,17 @@
-"""Each numerical test runs on the emulator, and under `-m gpu` on a real device."""
+"""Each numerical test runs on the virtual GPU, and under `-m gpu` on a real device."""
 
 import functools
 
 import pytest
 
 import kbuild
-from tests.emulator.device import real_device
+from tests.devices.device import real_device
 from tests.llm.kernels.problems import Problems
 
 
-@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["virtual", pytest.param("real", marks=pytest.mark.gpu)])
 def device(request):
-    if request.param == "emulated":
+    if request.param == "virtual":
         return request.getfixturevalue("cuda")
     # A process holds one libcudart.so.13, and any other test may load the stand-in.
     if not all(item.get_closest_marker("gpu") for item in request.session.items):
@@ -43,5 +43,5 @@ def problems(kernels, device):
 
 @pytest.fixture
 def emulated(cuda, load_once):
-    """Problems for tests that look at launches, which only the emulator can show."""
+    """Problems for tests that look at launches, which only the virtual GPU can show."""
     return Problems(load_once(), cuda)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.emulator.emulator import Mode
+from tests.devices.virtual import Mode
 from tests.llm.kernels.caches import CacheFormat
 
 pytestmark = pytest.mark.units

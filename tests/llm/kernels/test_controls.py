@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kbuild import packing
-from tests.emulator.ptx.faults import OutOfBounds
+from tests.devices.virtual import Found
 from tests.llm.kernels import raw, reference
 from tests.llm.kernels.caches import CacheFormat
 from tests.llm.kernels.layers import Format, shuffled_groups
@@ -104,5 +104,5 @@ def test_n_and_k_swapped_in_a_c_call(problems):
 def test_a_real_kernel_that_overruns_its_buffer(emulated):
     problem = emulated.classic(Format(), 9, 256, 128)
     raw.call(emulated.kernels, "marlin_cuda", raw.CLASSIC, raw.product_values(problem) | {"m": 10})
-    with pytest.raises(OutOfBounds):
+    with pytest.raises(Found, match="OutOfBounds"):
         problem.compare()

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from kbuild import packing
-from tests.emulator.gpus import A100, RTX_4090, SMALL
+from tests.devices.arrays import DeviceArray, layout_at
+from tests.devices.gpus import A100, RTX_4090, small
 from tests.llm.kernels.layers import Format, random_layer
 from tests.llm.kernels.variants import EXPERTS
 
@@ -49,14 +50,17 @@ def test_a_skipped_block_between_others(problems, atomic_add):
 @pytest.mark.parametrize("multiprocessors", [1, 2, 3, 7])
 def test_a_skipped_block_reads_no_weights(emulated, multiprocessors, atomic_add):
     """Wherever it lies among the blocks, and however these are shared out."""
-    emulated.device.imitate(replace(SMALL, multiprocessors=multiprocessors))
+    emulated.device.imitate(small(multiprocessors=multiprocessors))
     problem = emulated.experts(GPTQ, np.arange(7)[:, None], 384, 256)
     skipped, routing = [0, 2, 3, 6], problem["routing"]
-    routing.expert_ids[: len(problem.expected)].assign([-1, 1, -1, -1, 4, 5, -1])
+    routing.expert_ids[: len(problem.expected)].assign([-1, 1, -1, -1, 2, 3, -1])
     problem.expected[skipped] = np.nan
-    for expert in skipped:
-        emulated.device.forbid(problem["weight"].values[expert])
-    problem.check(atomic_add=atomic_add)
+    # The others become experts 1 to 3, and only their weights have memory behind them.
+    weight, put, order = problem["weight"], emulated.device.array, [0, 1, 4, 5, 2, 3, 6, 7]
+    kept = put(weight.values.numpy()[order[1:4]])
+    layout = layout_at(kept.pointer - kept[:1].numpy().nbytes, weight.values.shape, kept.dtype)
+    values, scales = DeviceArray(None, layout, kept.dtype, 0), put(weight.scales.numpy()[order])
+    problem.check(weight=replace(weight, values=values, scales=scales), atomic_add=atomic_add)
 
 
 @pytest.mark.parametrize(
@@ -102,5 +106,5 @@ def test_many_more_blocks_than_multiprocessors(problems):
 @FORMATS
 @pytest.mark.parametrize("block", [16, 64])
 def test_kernels_stay_inside_the_smaller_shared_memory_of_an_rtx_4090(emulated, format, block):
-    emulated.device.imitate(replace(RTX_4090, multiprocessors=SMALL.multiprocessors))
+    emulated.device.imitate(small(RTX_4090))
     emulated.experts(format, emulated.choices(block, 2, 2), 768, 256, block=block).check()

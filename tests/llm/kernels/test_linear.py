@@ -1,13 +1,11 @@
 """The quantised product of vllm_marlin."""
 
-from dataclasses import replace
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 from kbuild import packing
-from tests.emulator.gpus import RTX_4090, SMALL
+from tests.devices.gpus import RTX_4090, small
 from tests.llm.kernels.layers import Format, Layer, random_layer, shuffled_groups
 from tests.llm.kernels.variants import LINEAR
 from tests.support.words import pack_rows
@@ -119,5 +117,5 @@ def test_no_rows_is_no_launch(emulated):
 @pytest.mark.parametrize("format", [AWQ, SHARD, Format("fp8", 128)], ids=str)
 @pytest.mark.parametrize("n", [192, 512])
 def test_kernels_stay_inside_the_smaller_shared_memory_of_an_rtx_4090(emulated, format, n):
-    emulated.device.imitate(replace(RTX_4090, multiprocessors=SMALL.multiprocessors))
+    emulated.device.imitate(small(RTX_4090))
     emulated.linear(format, 64, 1024, n, bias=True).check()

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.emulator.emulator import Mode
+from tests.devices.virtual import Mode
 from tests.llm.kernels.layers import Format
 
 pytestmark = pytest.mark.units

@@ -1,24 +1,20 @@
-"""No result depends on how a block's warps interleave, and each edit against a race is needed."""
+"""No kernel races in any order of its warps, and each edit against a race is needed."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-import kbuild
 from kbuild.llm.ferrum import find_recipe
-from tests.emulator.ptx.faults import Race
-from tests.emulator.ptx.schedules import IN_STEP, LATE_COPIES, Schedule, ahead, behind
+from tests.devices.virtual import Found
 from tests.llm.kernels import raw
 from tests.llm.kernels.caches import CacheFormat
+from tests.llm.kernels.instances import launch_again, ptx_of
 from tests.llm.kernels.layers import Format
-from tests.llm.kernels.problems import Problems
-from tests.llm.kernels.reference import WrongAnswer
-from tests.support.projects import ROOT
 
-OUT_OF_STEP = [ahead(0), behind(0), ahead(-1), behind(-1), LATE_COPIES]
+SEEDS = range(5)
 
 
 def classic(problems, group, m, n, k, sms):
@@ -55,50 +51,46 @@ def experts_with_atomic_adds(problems):
 
 @dataclass(frozen=True)
 class Mended:
+    unit: str
     file: str  # how the derived file's path ends
     reason: str  # how the edit's begins, after "Race: "
-    variant: str
     check: Callable
-    schedule: Schedule
-    failure: type = WrongAnswer
+    kind: str
 
     def __str__(self):
         return self.check.__name__
 
 
-CLASSIC, LINEAR = "marlin_device.cuh", "marlin/marlin_template.h"
-EXPERTS, SHARD = "wna16/marlin_template.h", "vllm_marlin:f16_u4b8_act_order"
+CLASSIC = "marlin", "marlin_device.cuh"
+LINEAR = "vllm_marlin", "marlin/marlin_template.h"
+EXPERTS = "vllm_moe_marlin", "wna16/marlin_template.h"
 RACES = [
-    Mended(CLASSIC, "the next column", "marlin:f16_u4b8_g-1", two_columns_in_one_block, behind(0)),
-    Mended(CLASSIC, "a group's scales", "marlin:f16_u4b8_g128", groups_of_two_tiles, ahead(0)),
-    Mended(LINEAR, "act-order's scales", SHARD, a_shard_of_many_groups, ahead(0)),
-    Mended(LINEAR, "with atomic adds", SHARD, a_layer_with_atomic_adds, IN_STEP, Race),
-    Mended(
-        *(EXPERTS, "with atomic adds", "vllm_moe_marlin:f16_u4b8_g128"),
-        *(experts_with_atomic_adds, IN_STEP, Race),
-    ),
+    Mended(*CLASSIC, "the next column", two_columns_in_one_block, "SharedRace"),
+    Mended(*CLASSIC, "a group's scales", groups_of_two_tiles, "SharedRace"),
+    Mended(*LINEAR, "act-order's scales", a_shard_of_many_groups, "SharedRace"),
+    Mended(*LINEAR, "with atomic adds", a_layer_with_atomic_adds, "GlobalRace"),
+    Mended(*EXPERTS, "with atomic adds", experts_with_atomic_adds, "GlobalRace"),
 ]
 
 
-def recipe_without(race, folder):
-    text = (ROOT / "manifests/ferrum.toml").read_text()
-    start = text.index(f'[[derived.edits]]\nwhy = "Race: {race.reason}', text.index(race.file))
-    rest = text[start:].partition("\n\n")[2]
-    shutil.copytree(ROOT / "csrc", folder / "csrc")
-    recipe = folder / "manifests/ferrum.toml"
-    recipe.parent.mkdir()
-    recipe.write_text(text[:start] + rest)
-    return recipe
+def recipe_without(race):
+    def edited(file):
+        if not (file.path or file.source).endswith(race.file):
+            return file
+        kept = (edit for edit in file.edits if not edit.why.startswith(f"Race: {race.reason}"))
+        return replace(file, edits=tuple(kept))
+
+    recipe = find_recipe("ferrum")
+    return replace(recipe, derived=tuple(map(edited, recipe.derived)))
 
 
 def edits_of(recipe):
-    derived = find_recipe(recipe).derived
-    return {(each.path or each.source, edit.why) for each in derived for edit in each.edits}
+    return {(each.path or each.source, edit.why) for each in recipe.derived for edit in each.edits}
 
 
-def test_each_edit_against_a_race_has_a_case_that_takes_out_just_that_edit(tmp_path):
-    edits = edits_of("ferrum")
-    taken_out = [edits - edits_of(recipe_without(race, tmp_path / str(race))) for race in RACES]
+def test_each_edit_against_a_race_has_a_case_that_takes_out_just_that_edit():
+    edits = edits_of(find_recipe("ferrum"))
+    taken_out = [edits - edits_of(recipe_without(race)) for race in RACES]
     against_races = [edit for edit in sorted(edits) if edit[1].startswith("Race: ")]
     assert sorted(map(list, taken_out)) == [[edit] for edit in against_races]
 
@@ -106,26 +98,27 @@ def test_each_edit_against_a_race_has_a_case_that_takes_out_just_that_edit(tmp_p
 @pytest.mark.units
 @pytest.mark.parametrize("race", RACES, ids=str)
 def test_a_race_is_mended(emulated, race):
-    for schedule in {race.schedule, *OUT_OF_STEP}:
-        emulated.device.schedule = schedule
+    for seed in SEEDS:
+        emulated.device.shuffle(seed)
         race.check(emulated)
 
 
+@pytest.mark.units
 @pytest.mark.nvcc
 @pytest.mark.download
 @pytest.mark.slow
 @pytest.mark.parametrize("race", RACES, ids=str)
-def test_a_race_shows_without_its_edit(cuda, tmp_path, race):
-    unit, recipe = race.variant.partition(":")[0], recipe_without(race, tmp_path)
-    built = kbuild.build(
-        recipe, units=[unit], variants=[race.variant], arch="8.0+PTX", out=tmp_path / "bundle"
-    )
-    problems = Problems(kbuild.load(built.verified), cuda)
-    if race.schedule is not IN_STEP:
-        race.check(problems)  # so the order of the warps is the only cause
-    cuda.schedule = race.schedule
-    with pytest.raises(race.failure):
-        race.check(problems)
+def test_a_race_shows_without_its_edit(emulated, toolkit_root, tmp_path, race):
+    """The launch that was clean a moment ago, on the same buffers, so the edit is the cause."""
+    race.check(emulated)  # its buffers are freed only when the next array is made
+    launch = emulated.device.launches[-1]
+    ptx = ptx_of(launch.name, recipe_without(race), race.unit, toolkit_root, tmp_path)
+    for seed in SEEDS:
+        emulated.device.shuffle(seed)
+        launch_again(emulated.device, launch, ptx)
+        with pytest.raises(Found) as found:
+            emulated.device.synchronize()
+        assert found.value.kinds == {race.kind}
 
 
 def _routed(problems, format, block):
@@ -149,6 +142,6 @@ OTHERS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", OTHERS)
 def test_each_kind_of_kernel_with_its_warps_out_of_step(emulated, kind):
-    for schedule in OUT_OF_STEP:
-        emulated.device.schedule = schedule
+    for seed in SEEDS:
+        emulated.device.shuffle(seed)
         OTHERS[kind](emulated).check()

@@ -1,14 +1,14 @@
 """Every M from 1 to 4096 launches on real GPUs' limits, without interpreting.
 
-The stand-in refuses a launch whose kernel is not in the library's machine code, or whose shared
-memory or registers the GPU does not have. The unit then fails the call.
+The virtual GPU refuses a launch whose kernel is not in the library, or whose shared memory or
+registers the imitated one does not have. The unit then fails the call.
 """
 
 import numpy as np
 import pytest
 
-from tests.emulator.emulator import Mode
-from tests.emulator.gpus import A100, H100, RTX_4090
+from tests.devices.gpus import A100, H100, RTX_4090
+from tests.devices.virtual import Mode
 from tests.llm.kernels import raw
 from tests.llm.kernels.layers import Format
 from tests.llm.kernels.variants import ATTENTION, CLASSIC, EXPERTS, LINEAR

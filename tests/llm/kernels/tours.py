@@ -4,10 +4,8 @@ A variant has a kernel for each of five row counts and three or four thread tile
 prefer large tiles, so a small one is reached by a shape that the large ones do not divide.
 """
 
-from dataclasses import replace
-
-from tests.emulator.emulator import Emulator
-from tests.emulator.gpus import SMALL
+from tests.devices.gpus import RTX_4090, small
+from tests.devices.virtual import VirtualDevice
 from tests.llm.kernels.variants import ATTENTION, CLASSIC, EXPERTS, LINEAR
 
 ROWS = (7, 13, 27, 41, 60)
@@ -33,14 +31,21 @@ def _classic(problems, format):
                 yield problems.grouped(format, [rows, 3], k, n)
 
 
+def _imitate(problems, gpu):
+    if isinstance(problems.device, VirtualDevice):
+        problems.device.imitate(gpu)
+
+
 def _experts(problems, format):
     for block in BLOCKS:
         choices = problems.choices(block + 3, 2, 2)
         yield problems.experts(format, choices, 256, 192, block=block)
         yield problems.experts(format, choices, *_shapes(format)[2], block=block)
+    # Where registers favour the narrow tile, a smaller shared memory evens the two out.
+    _imitate(problems, small(RTX_4090))
+    yield problems.experts(format, problems.choices(11, 2, 2), *_shapes(format)[2], block=8)
     # The largest tile is chosen when there is too little work to fill the multiprocessors.
-    if isinstance(problems.device, Emulator):
-        problems.device.imitate(replace(SMALL, multiprocessors=9))
+    _imitate(problems, small(multiprocessors=9))
     for block in BLOCKS:
         yield problems.experts(format, [[1]], 256, 256, block=block)
 

@@ -8,7 +8,7 @@ import pytest
 
 from kbuild import packing
 from kbuild.errors import BoundaryMismatch, KernelError
-from tests.emulator.arrays import DeviceArray
+from tests.devices.arrays import DeviceArray
 from tests.llm.operations.calls import BF16, CASES, F16, I32, ROWS, U8, K, N, int4, valid_call
 
 pytestmark = pytest.mark.units

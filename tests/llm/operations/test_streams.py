@@ -13,8 +13,8 @@ from kbuild.errors import BoundaryMismatch, UnsupportedTarget
 from kbuild.targets.arch import Arch
 from kbuild.targets.gpus import Gpu, parse_driver
 from kbuild.targets.host import probe_host
-from tests.emulator.arrays import VERSIONED_HEADER_SIZE, capsule_pointer
-from tests.emulator.gpus import A100, SMALL
+from tests.devices.arrays import VERSIONED_HEADER_SIZE, capsule_pointer
+from tests.devices.gpus import A100, SMALL
 from tests.llm.operations.calls import CASES, valid_call
 
 pytestmark = pytest.mark.units
@@ -88,7 +88,7 @@ def test_a_new_thread_touches_only_its_tensors_gpu(kernels, recorder, case):
 
 
 @pytest.fixture(scope="module")
-def beside_a_display_card(emulator, ferrum_bundle, ferrum_public_key):
+def beside_a_display_card(virtual_device, ferrum_bundle, ferrum_public_key):
     gpus = Gpu(Arch(75), "Quadro T400", 0), Gpu(Arch(80), "A100", 1)
     host = replace(probe_host(), gpus=gpus, driver=parse_driver("13.2"))
     with pytest.MonkeyPatch.context() as patch:

@@ -1,4 +1,4 @@
-"""The built-in operations as torch operators, with the emulator behind torch's CPU tensors."""
+"""The built-in operations as torch operators, with the virtual GPU behind torch's CPU tensors."""
 
 import dataclasses
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ import torch
 from kbuild.calls.operators import register
 from kbuild.errors import BoundaryMismatch
 from kbuild.llm.operators import built_in_operators
-from tests.emulator.arrays import DeviceArray
+from tests.devices.arrays import DeviceArray
 from tests.llm.operations.calls import CASES, valid_call
 
 pytestmark = [pytest.mark.units, pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")]
@@ -34,12 +34,12 @@ def on_the_host(arguments):
 
 
 @pytest.fixture(scope="module")
-def ops(kernels, emulator):
+def ops(kernels, virtual_device):
     """Each method runs on copies on the device, and then changes all that it may write."""
 
     def to_device(tensor):
         dtype = str(tensor.dtype).removeprefix("torch.")
-        return emulator.array(tensor.contiguous().view(torch.uint8).numpy().view(dtype))
+        return virtual_device.array(tensor.contiguous().view(torch.uint8).numpy().view(dtype))
 
     def bridged(method):
         def call(**named):

@@ -1,4 +1,4 @@
-// The smallest unit that shows what the stand-in runtime does with a launch.
+// The smallest unit that shows what the tests' device does with a launch.
 
 __global__ void scale_kernel(float* values, float factor, int count) {
   __shared__ float staged[64];

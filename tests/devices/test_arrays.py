@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.emulator.arrays import capsule_pointer
+from tests.devices.arrays import capsule_pointer
 
 # DLTensor: data, device type and id, ndim, type code, bits and lanes, shape, strides, offset.
 TENSOR = struct.Struct("<QiiiBBHQQQ")

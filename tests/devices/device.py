@@ -1,4 +1,4 @@
-"""A CUDA device through ctypes: the same code drives the real runtime and the stand-in."""
+"""A CUDA device through ctypes: the same code drives a real GPU and the virtual one."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from ctypes import CDLL, byref, c_char_p, c_int, c_size_t, c_ulonglong, c_void_p
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from tests.emulator.arrays import DeviceArray, layout_at
+from tests.devices.arrays import DeviceArray, layout_at
 
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 MULTIPROCESSOR_COUNT = 16
