@@ -14,14 +14,14 @@ from benchmarks.harness import Context, Figure
 from benchmarks.virtual_gpu import numbers_of, ratio
 from kbuild.checker import inside
 from kbuild.checker.settings import RunSettings
-from tests.emulator import stand_in
-from tests.emulator.device import Device
-from tests.emulator.emulator import Emulator
-from tests.emulator.gpus import SMALL
+from tests.devices.device import Device
+from tests.devices.gpus import SMALL
 from tests.llm.kernels.caches import CacheFormat
 from tests.llm.kernels.layers import Format
 from tests.llm.kernels.problems import Problems
+from tests.support.projects import ROOT
 
+WITH_THE_EMULATOR = "76af39c"  # a commit
 CASES = {
     "Marlin, 16 x 1024 x 1024": lambda problems: problems.linear(Format(), 16, 1024, 1024),
     "paged attention, 4 x 256 tokens": lambda problems: problems.attention(
@@ -43,6 +43,17 @@ def measure(context: Context) -> list[Figure]:
     return figures
 
 
+def _emulator(scratch):
+    """The predecessor of the virtual GPU, from the repository's history."""
+    archive = ["git", "-C", ROOT, "archive", WITH_THE_EMULATOR, "tests/emulator"]
+    subprocess.run(["tar", "-xC", scratch], input=subprocess.check_output(archive), check=True)
+    sys.path.append(scratch)  # `tests` is a namespace package
+    from tests.emulator import stand_in
+    from tests.emulator.emulator import Emulator
+
+    return Emulator.of_this_process(stand_in.build(Path(scratch)))
+
+
 def _time_each(device, bundle, key):
     problems = Problems(kbuild.load(kbuild.verify(bundle, trust=[key])), device)
     for make in CASES.values():
@@ -61,4 +72,4 @@ if __name__ == "__main__":
         if inside.is_active():
             _time_each(Device(ctypes.CDLL("libcudart.so.13")), *sys.argv[1:])
         else:
-            _time_each(Emulator.of_this_process(stand_in.build(Path(scratch))), *sys.argv[1:])
+            _time_each(_emulator(scratch), *sys.argv[1:])
