@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -142,6 +143,13 @@ def test_the_programs_behind_the_compiler_count(project, monkeypatch, program):
         project.script(f"bin/{program}", f'exec {real} "$@"  # {release}')
         digests.add(project.digest())
     assert len(digests) == 2
+
+
+def test_a_compiler_that_is_reached_by_two_paths_is_one(project, monkeypatch):
+    project.build()
+    (link := project.folder / "programs").symlink_to(Path(shutil.which("g++")).parent)
+    monkeypatch.setenv("PATH", str(link), prepend=":")
+    assert project.build().compiled == ()
 
 
 @pytest.mark.nvcc

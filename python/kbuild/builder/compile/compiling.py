@@ -69,7 +69,12 @@ def _library(unit: UnitJobs, results: Mapping[str, Result]) -> bytes:
     """With its inputs digest. No path or time enters that, and equal digests mean equal code."""
     jobs = [(job, results[job.id].inputs) for job in unit.jobs]
     inputs = [
-        (job.files, job.flags, sorted({*made_from.programs, *made_from.read.values()}))
+        (
+            job.files,
+            job.flags,
+            job.libraries,
+            sorted({*made_from.programs, *made_from.read.values()}),
+        )
         for job, made_from in jobs
     ]
     code = results[unit.link.id].output

@@ -35,7 +35,8 @@ def find_host_compiler() -> HostCompiler:
             "into --launcher (KBUILD_LAUNCHER), and options into the recipe's `flags`"
         )
     path = find_program(name, "install g++, or set CXX to the path of a C++ compiler")
-    return HostCompiler(path, tuple(before))
+    # /bin/g++ is /usr/bin/g++. The name itself stays, since a driver acts by it.
+    return HostCompiler(path.parent.resolve() / path.name, tuple(before))
 
 
 def glibc_of(compiler: Path) -> Version | None:
