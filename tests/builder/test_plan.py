@@ -184,6 +184,7 @@ def test_a_plan_refuses_a_path_that_the_build_would(project, old, new, place):
 
 
 def test_a_count_that_the_recipe_does_not_give_is_called_an_estimate(project, cli):
+    assert not kbuild.plan().estimated
     assert not cli("plan", "--recipe", project.recipe, "--json").json["estimated"]
     project.write({"k.cu": "template <int N> __global__ void k() {}"}).replace("answer.c", "k.cu")
     assert "1 kernel (estimated)" in cli("plan", "--recipe", project.recipe).stdout
