@@ -20,6 +20,7 @@ import msgspec
 
 from kbuild.builder.digest import digest_of
 from kbuild.errors import InvalidUsage, WriteFailed
+from kbuild.files.atomic import folder_lock
 from kbuild.locations import cache_folder
 
 DEFAULT_LIMIT = "5G"
@@ -78,10 +79,10 @@ class Cache:
         stamps = home / "stamps"
         with ExitStack() as held:
             with self._writing(self._folders):
-                with _lock(self._folders, fcntl.LOCK_SH):  # against a prune between these two
+                with folder_lock(self._folders, fcntl.LOCK_SH):  # against a prune between these two
                     stamps.mkdir(parents=True, exist_ok=True)
-                    held.enter_context(_lock(home, fcntl.LOCK_SH))
-                with _lock(stamps, fcntl.LOCK_EX):
+                    held.enter_context(folder_lock(home, fcntl.LOCK_SH))
+                with folder_lock(stamps, fcntl.LOCK_EX):
                     if not (stamps / _stamp(folder)).exists():
                         _fill(folder, files())
                         (stamps / _stamp(folder)).touch()
@@ -107,7 +108,11 @@ class Cache:
                 path.unlink(missing_ok=True)
             elif kept > limit:
                 at_once = fcntl.LOCK_EX | fcntl.LOCK_NB  # a folder that a build holds is spared
-                with suppress(OSError), _lock(self._folders, at_once), _lock(path, at_once):
+                with (
+                    suppress(OSError),
+                    folder_lock(self._folders, at_once),
+                    folder_lock(path, at_once),
+                ):
                     shutil.rmtree(path)
 
     @contextmanager
@@ -149,16 +154,6 @@ def _checksum(key: str, body: bytes | memoryview) -> bytes:
     digest = hashlib.sha256(key.encode())
     digest.update(body)
     return digest.digest()
-
-
-@contextmanager
-def _lock(folder: Path, kind: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, kind)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _fill(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kbuild.errors import BadSignature, KbuildError, UnreadableInput
+from kbuild.files.atomic import folder_lock
 from kbuild.files.sets import FileSet, in_folder, real_path
 from kbuild.trust.statement import ATTESTATION
 
@@ -58,9 +59,7 @@ def keeping_writers_out(bundle: Path) -> Iterator[None]:
     """Share the lock that a writer takes on the folder above, where that can be had at all."""
     with ExitStack() as held:
         with suppress(OSError):
-            above = os.open(real_path(bundle).parent, os.O_RDONLY | os.O_DIRECTORY)
-            held.callback(os.close, above)
-            fcntl.flock(above, fcntl.LOCK_SH)
+            held.enter_context(folder_lock(real_path(bundle).parent, fcntl.LOCK_SH))
         yield
 
 

@@ -56,15 +56,22 @@ def create_file(path: Path, data: bytes, mode: int = 0o666) -> bool:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def folder_lock(folder: Path, kind: int) -> Iterator[int]:
     """Hold the folder itself: that leaves no lock file, and a killed holder lets go."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-        os.fsync(descriptor)
+        fcntl.flock(descriptor, kind)
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """For a writer, whose renames in the folder are on the disk when the block ends."""
+    with folder_lock(folder, fcntl.LOCK_EX) as descriptor:
+        yield
+        os.fsync(descriptor)
 
 
 def exchange(first: Path, second: Path) -> bool:
