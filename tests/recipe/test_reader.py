@@ -122,7 +122,7 @@ def test_the_built_in_recipe_is_an_ordinary_file(load):
     built_in = find_recipe("ferrum")
     copy = load(built_in.path.read_bytes())
     assert msgspec.structs.replace(copy, path=built_in.path) == built_in
-    assert sum(len(built_in.units[name].exports) for name in built_in.default_units) == 20
+    assert sum(len(built_in.units[name].exports) for name in built_in.required_units) == 20
 
 
 def test_a_verifier_reads_the_built_in_recipe_as_a_build_does():

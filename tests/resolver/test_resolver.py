@@ -113,8 +113,9 @@ def test_a_weak_function_meets_a_requirement(resolved, recipe):
     assert names(resolved(Request(recipe=recipe(alpha={})), alpha=library)) == ["alpha"]
 
 
-def test_a_unit_on_request_is_not_required_but_is_checked_if_present(resolved, recipe):
-    request = Request(recipe=recipe(alpha={}, beta={"default": False}))
+@pytest.mark.parametrize("key", ["default", "required"])
+def test_a_unit_that_is_not_required_is_checked_if_present(resolved, recipe, key):
+    request = Request(recipe=recipe(alpha={}, beta={key: False}))
     assert names(resolved(request, **plain("alpha"))) == ["alpha"]
     assert names(resolved(request, **plain("alpha", "beta"))) == ["alpha", "beta"]
     wrong = resolved(request, beta=make_library("beta", ["other"]), **plain("alpha"))

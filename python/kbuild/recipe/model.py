@@ -132,6 +132,7 @@ class Unit(Record, frozen=True, kw_only=True):
     min_arch: str | None = None
     abi_version: int = 1
     default: bool = True
+    required: bool = True  # of a bundle, if it is a default unit
     traits: dict[str, Trait] = {}  # of all its variants
     matrices: tuple[VariantMatrix, ...] = field(default=(), name="variants")
 
@@ -184,3 +185,7 @@ class Recipe(RecipeFile, frozen=True, kw_only=True):
     @property
     def default_units(self) -> tuple[str, ...]:
         return tuple(name for name, unit in self.units.items() if unit.default)
+
+    @property
+    def required_units(self) -> tuple[str, ...]:
+        return tuple(name for name in self.default_units if self.units[name].required)

@@ -105,7 +105,7 @@ def _of_recipe(
         if unit not in declared:
             raise InvalidUsage(f"the recipe has no unit {unit}; {suggestion(unit, declared)}")
     present = (each.unit for each in declared.values() if each.operator in held)
-    wanted = set(units) or {*recipe.default_units, *present}
+    wanted = set(units) or {*recipe.required_units, *present}
     return [each for each in declared.values() if each.unit in wanted]
 
 

@@ -53,7 +53,7 @@ def all_exports(ferrum_bundle, toolkit_root, tmp_path_factory):
 def test_a_c_program_links_all_20_exports(all_exports):
     reports, _ = all_exports
     recipe = find_recipe("ferrum")
-    exports = {name for unit in recipe.default_units for name in recipe.units[unit].exports}
+    exports = {name for unit in recipe.required_units for name in recipe.units[unit].exports}
     assert len(exports) == 20
     assert exports <= reports.keys()
     assert "ferrum.cuda.vllm_marlin" in reports

@@ -97,9 +97,9 @@ SET_PROFILE = "ferrum_vllm_marlin_moe_set_profile_config"
 CLEAR_PROFILE = "ferrum_vllm_marlin_moe_clear_profile_config"
 
 
-def test_no_export_of_the_default_units_is_left_out():
+def test_no_export_of_the_required_units_is_left_out():
     recipe = find_recipe("ferrum")
-    exports = [export for unit in recipe.default_units for export in recipe.units[unit].exports]
+    exports = [export for unit in recipe.required_units for export in recipe.units[unit].exports]
     assert len(exports) == 20
     assert sorted(exports) == sorted([*COMPUTING, SET_PROFILE, CLEAR_PROFILE])
 
