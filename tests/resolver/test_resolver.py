@@ -113,9 +113,9 @@ def test_a_weak_function_meets_a_requirement(resolved, recipe):
     assert names(resolved(Request(recipe=recipe(alpha={})), alpha=library)) == ["alpha"]
 
 
-@pytest.mark.parametrize("key", ["default", "required"])
-def test_a_unit_that_is_not_required_is_checked_if_present(resolved, recipe, key):
-    request = Request(recipe=recipe(alpha={}, beta={key: False}))
+@pytest.mark.parametrize("mark", ["default", "required"])
+def test_a_unit_that_is_not_required_is_checked_if_present(resolved, recipe, mark):
+    request = Request(recipe=recipe(alpha={}, beta={mark: False}))
     assert names(resolved(request, **plain("alpha"))) == ["alpha"]
     assert names(resolved(request, **plain("alpha", "beta"))) == ["alpha", "beta"]
     wrong = resolved(request, beta=make_library("beta", ["other"]), **plain("alpha"))
