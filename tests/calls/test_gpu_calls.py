@@ -13,6 +13,7 @@ from kbuild.targets.arch import Arch
 from kbuild.targets.gpus import Gpu, parse_driver
 from kbuild.targets.host import probe_host
 from tests.devices.arrays import DeviceArray, layout_at
+from tests.devices.device import require_own_run
 from tests.devices.gpus import A100, SMALL
 from tests.support.bundles import make_key
 from tests.support.projects import ROOT, Project
@@ -99,9 +100,7 @@ def test_a_call_runs_on_its_tensors_gpu_if_that_is_served(cuda, example, monkeyp
 
 @pytest.mark.gpu
 def test_a_torch_operator_is_captured_in_a_cuda_graph(example, request):
-    # A process holds one libcudart.so.13, and any other test may load the stand-in.
-    if not all(item.get_closest_marker("gpu") for item in request.session.items):
-        pytest.skip("a real device needs a run of its own: pytest -m gpu")
+    require_own_run(request.session)
     import torch
 
     assert torch.cuda.is_available(), "this needs a GPU, and a torch with CUDA"

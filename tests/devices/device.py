@@ -6,6 +6,7 @@ import weakref
 from ctypes import CDLL, byref, c_char_p, c_int, c_size_t, c_ulonglong, c_void_p
 
 import numpy as np
+import pytest
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from tests.devices.arrays import DeviceArray, layout_at
@@ -104,6 +105,12 @@ class Device:
             self.call("cudaStreamEndCapture", stream, byref(graph))
         executable = self._result("cudaGraphInstantiate", c_void_p(), graph, c_ulonglong(0))
         return lambda: self.call("cudaGraphLaunch", c_void_p(executable), stream)
+
+
+def require_own_run(session):
+    """A process holds one libcudart.so.13, and any test but a `gpu` one may load the stand-in."""
+    if not all(item.get_closest_marker("gpu") for item in session.items):
+        pytest.skip("a real device needs a run of its own: pytest -m gpu")
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import functools
 import pytest
 
 import kbuild
-from tests.devices.device import real_device
+from tests.devices.device import real_device, require_own_run
 from tests.llm.kernels.problems import Problems
 
 
@@ -13,9 +13,7 @@ from tests.llm.kernels.problems import Problems
 def device(request):
     if request.param == "virtual":
         return request.getfixturevalue("cuda")
-    # A process holds one libcudart.so.13, and any other test may load the stand-in.
-    if not all(item.get_closest_marker("gpu") for item in request.session.items):
-        pytest.skip("a real device needs a run of its own: pytest -m gpu")
+    require_own_run(request.session)
     found, reason = real_device()
     return found or pytest.fail(f"no GPU here: {reason}")
 
