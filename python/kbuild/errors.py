@@ -176,6 +176,14 @@ class LoadFailed(KbuildError):
     template = "cannot link {library}: {reason}"
 
 
+class Unloadable(KbuildError):
+    library: str
+    package: str  # the one at fault
+    reason: str
+    remedy: str
+    template = "{library} does not load: {reason}; {remedy}"
+
+
 class KernelError(KbuildError):
     export: str
     reason: str

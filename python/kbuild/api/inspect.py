@@ -1,10 +1,10 @@
-"""`kbuild.inspect`: what any shared object, wheel or folder holds, and where it runs."""
+"""`kbuild.inspect`: what any shared object, wheel or folder holds, and where it loads and runs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from kbuild.bundle.places import read_steadily
-from kbuild.errors import InvalidArtifact, KbuildError, UnreadableInput
+from kbuild.errors import InvalidArtifact, InvalidUsage, KbuildError, UnreadableInput
 from kbuild.inspection.examine import examine
 from kbuild.inspection.report import Inspection, Skipped
 from kbuild.inspection.sources import Found, Unread, failed, find_libraries
@@ -13,25 +13,52 @@ from kbuild.targets.gpus import Driver, Gpu, parse_driver, parse_gpu
 
 
 def inspect(
-    path: StrPath,
+    path: StrPath | None = None,
     *,
     gpus: str | Iterable[str] = (),
     driver: str | None = None,
     kernels: bool = False,
+    env: StrPath | None = None,
+    library_path: str | None = None,
 ) -> Inspection:
     """Read each library without loading it, and judge it for the GPUs, or else for common ones.
+
+    With `env`, a venv, a conda prefix or an unpacked image, also say whether each loads there,
+    under `library_path` as LD_LIBRARY_PATH. With no `path`, do so for all its libraries that are
+    linked to CUDA or torch.
 
     An answer of `no` is part of the result, not an exception, and so is a library that cannot
     be read beside others that can. No signature is checked.
     """
-    path = Path(path)
     chosen = tuple(dict.fromkeys(map(parse_gpu, [gpus] if isinstance(gpus, str) else gpus)))
     under = None if driver is None else parse_driver(driver)
-    return read_steadily(path, lambda: _inspect(path, chosen, under, kernels))
+    if path is None and (env is None or kernels):
+        raise InvalidUsage("--kernels needs a FILE" if env else "give a FILE, or --env PREFIX")
+    if env is None and library_path is not None:
+        raise InvalidUsage("--library-path needs --env")
+    if env is None:
+        file = Path(path or "")
+        return read_steadily(file, lambda: _inspect(file, chosen, under, kernels))
+
+    # Imported here, since a lone library would pay a tenth more for it.
+    from kbuild.inspection.loading.survey import Trial, survey
+
+    if path is None:
+        return survey(Path(env), library_path, chosen, under)
+
+    def tried() -> Inspection:
+        trial = Trial(Path(path), Path(env), library_path)
+        return trial.judged(_inspect(trial.source, chosen, under, kernels, trial.take))
+
+    return read_steadily(Path(path), tried)
 
 
 def _inspect(
-    path: Path, chosen: tuple[Gpu, ...], under: Driver | None, kernels: bool
+    path: Path,
+    chosen: tuple[Gpu, ...],
+    under: Driver | None,
+    kernels: bool,
+    on_library: Callable[[Found], None] = lambda found: None,
 ) -> Inspection:
     libraries, unread = [], []
     try:
@@ -40,7 +67,9 @@ def _inspect(
                 unread.append(found)
                 continue
             try:
-                libraries.append(examine(found, chosen, under, kernels))
+                library = examine(found, chosen, under, kernels)
+                on_library(found)
+                libraries.append(library)
             except InvalidArtifact as error:
                 if found.path == str(path):
                     raise

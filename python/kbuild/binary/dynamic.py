@@ -5,7 +5,7 @@ checked, and so that nobody waits for the DWARF reader that its ELFFile imports.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, islice
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -21,9 +21,9 @@ from kbuild.binary.segments import ET_DYN, ET_EXEC, PT_DYNAMIC, HostFile
 Binding = Literal["global", "weak", "unique"]
 _Item = TypeVar("_Item")
 
-_SYMBOL = struct.Struct("<IBBHQ8x")  # name, binding and type, visibility, section, value
+SYMBOL = struct.Struct("<IBBHQ8x")  # name, binding and type, visibility, section, value
 RELOCATION = struct.Struct("<Q4xIQ")  # place, symbol, addend
-_ENTRY_BYTES = 16  # of the dynamic segment, and of both kinds in the table of needed versions
+_ENTRY_BYTES = 16  # of the dynamic segment
 _SHN_UNDEF, _SHN_ABS = 0, 0xFFF1
 _BINDINGS: dict[int, Binding] = {1: "global", 2: "weak", 10: "unique"}
 _FUNCTIONS = (2, 10)  # FUNC, GNU_IFUNC
@@ -31,6 +31,8 @@ _TLS = 6
 _DATA = (0, 1, 5, _TLS)  # with NOTYPE, OBJECT and COMMON
 _INVISIBLE = (1, 2)  # INTERNAL, HIDDEN
 _DF_1_NOOPEN, _DF_1_PIE = 0x40, 0x8000000
+_VER_FLG_WEAK = 2
+VERSION_NUMBER = 0x7FFF  # the bit above it hides a version
 _NOTHING = memoryview(b"")
 
 _RECORDS = ELFStructs(little_endian=True, elfclass=64)
@@ -42,6 +44,13 @@ class Export(msgspec.Struct, frozen=True, order=True):
     name: str
     is_function: bool
     binding: Binding
+
+
+class NeededVersion(NamedTuple):
+    name: str
+    library: str
+    number: int  # by which its symbols name it
+    weak: bool
 
 
 class Dynamic(NamedTuple):
@@ -61,8 +70,27 @@ class DynamicTables:
         self.entries = _bounded(self._entries(), "dynamic entries")
         self.values = dict(self.entries)  # of a repeated tag, the loader takes the last
         for tag in ("DT_SYMENT", "DT_RELAENT"):
-            if (size := self.values.get(tag, _SYMBOL.size)) != _SYMBOL.size:
+            if (size := self.values.get(tag, SYMBOL.size)) != SYMBOL.size:
                 raise Malformed(f"its dynamic tables are damaged: {tag} is {size}, not 24")
+
+    @property
+    def is_program(self) -> bool:
+        return self._file.type == ET_EXEC or bool(self.values.get("DT_FLAGS_1", 0) & _DF_1_PIE)
+
+    @property
+    def is_library(self) -> bool:
+        flags = self.values.get("DT_FLAGS_1", 0)
+        return self._file.type == ET_DYN and not flags & (_DF_1_PIE | _DF_1_NOOPEN)
+
+    def strings(self) -> Strings:
+        return Strings(self.table("DT_STRTAB", self.values.get("DT_STRSZ", 0)), self.count)
+
+    def hash_table(self, read: Callable[[int, int], memoryview]) -> HashTable | None:
+        if "DT_GNU_HASH" in self.values:
+            return GnuHashTable(read, self.values["DT_GNU_HASH"])
+        if "DT_HASH" in self.values:
+            return SystemVHashTable(read, self.values["DT_HASH"])
+        return None
 
     def read(self, address: int, size: int) -> memoryview:
         self.count(size)
@@ -73,7 +101,7 @@ class DynamicTables:
         return self.read(self.values[tag], size) if tag in self.values else _NOTHING
 
     def parse(self, record: Any, address: int) -> Any:
-        return record.parse(bytes(self.read(address, _ENTRY_BYTES)))
+        return record.parse(bytes(self.read(address, record.sizeof())))
 
     def relocations(self, tag: str = "DT_RELA", size_tag: str = "DT_RELASZ") -> memoryview:
         size = self.values.get(size_tag, 0)
@@ -97,14 +125,11 @@ class DynamicTables:
 
 def read_dynamic(file: HostFile) -> Dynamic:
     tables = DynamicTables(file)
-    values = tables.values
-    names = Strings(tables.table("DT_STRTAB", values.get("DT_STRSZ", 0)), tables.count)
-    flags = values.get("DT_FLAGS_1", 0)
-    is_program = file.type == ET_EXEC or bool(flags & _DF_1_PIE)
-    exports, undefined = _symbols(tables, names, is_program)
-    versions = _bounded(_needed_versions(tables, names), "symbol versions")
+    values, names = tables.values, tables.strings()
+    exports, undefined = _symbols(tables, names)
+    versions = (version.name for version in needed_versions(tables, names))
     return Dynamic(
-        is_library=file.type == ET_DYN and not flags & (_DF_1_PIE | _DF_1_NOOPEN),
+        is_library=tables.is_library,
         soname=names[values["DT_SONAME"]] if "DT_SONAME" in values else None,
         needed=tuple(names[value] for tag, value in tables.entries if tag == "DT_NEEDED"),
         exports=tuple(sorted(set(exports))),
@@ -113,14 +138,38 @@ def read_dynamic(file: HostFile) -> Dynamic:
     )
 
 
-def _symbols(
-    tables: DynamicTables, names: Strings, is_program: bool
-) -> tuple[list[Export], list[str]]:
+def is_visible_definition(info: int, visibility: int, section: int, value: int) -> bool:
+    """Whether a lookup that reaches this row of the symbol table takes it."""
+    return (
+        info >> 4 in _BINDINGS
+        and info & 0xF in _FUNCTIONS + _DATA
+        and bool(value or section == _SHN_ABS or info & 0xF == _TLS)
+        and visibility & 3 not in _INVISIBLE
+    )
+
+
+def needed_versions(tables: DynamicTables, names: Strings) -> list[NeededVersion]:
+    return _bounded(_needed_versions(tables, names), "symbol versions")
+
+
+def defined_versions(tables: DynamicTables, names: Strings) -> dict[int, str]:
+    """By their numbers. Number 1 stands for the file itself."""
+    if "DT_VERDEF" not in tables.values:
+        return {}
+    chain = _chain(tables, _RECORDS.Elf_Verdef, tables.values["DT_VERDEF"], "vd_next")
+    defined = {}
+    for at, version in _bounded(chain, "symbol versions"):
+        name = tables.parse(_RECORDS.Elf_Verdaux, at + version.vd_aux).vda_name
+        defined[version.vd_ndx & VERSION_NUMBER] = names[name]
+    return defined
+
+
+def _symbols(tables: DynamicTables, names: Strings) -> tuple[list[Export], list[str]]:
     """Nothing states how many there are. The loader reaches them by hash, or from a relocation."""
-    hashed = _hash_table(tables)
+    hashed, is_program = tables.hash_table(tables.read), tables.is_program
     total = max(hashed.symbols if hashed else 0, _last_relocated_symbol(tables) + 1)
     limits.check_limit(total, limits.SYMBOLS, "dynamic symbols")
-    rows = _SYMBOL.iter_unpack(tables.table("DT_SYMTAB", total * _SYMBOL.size))
+    rows = SYMBOL.iter_unpack(tables.table("DT_SYMTAB", total * SYMBOL.size))
     exports, undefined = [], []
     for index, (name, info, visibility, section, value) in enumerate(rows):
         binding, kind = _BINDINGS.get(info >> 4), info & 0xF
@@ -130,9 +179,7 @@ def _symbols(
         if section == _SHN_UNDEF and (is_program or not value):
             undefined.append(names[name])
         elif (
-            (value or section == _SHN_ABS or kind == _TLS)
-            and kind in _FUNCTIONS + _DATA
-            and visibility & 3 not in _INVISIBLE
+            is_visible_definition(info, visibility, section, value)
             and hashed
             and hashed.finds(spelling := names.raw(name), index)
         ):
@@ -140,20 +187,12 @@ def _symbols(
     return exports, undefined
 
 
-def _hash_table(tables: DynamicTables) -> HashTable | None:
-    if "DT_GNU_HASH" in tables.values:
-        return GnuHashTable(tables.read, tables.values["DT_GNU_HASH"])
-    if "DT_HASH" in tables.values:
-        return SystemVHashTable(tables.read, tables.values["DT_HASH"])
-    return None
-
-
 def _last_relocated_symbol(tables: DynamicTables) -> int:
     both = (tables.relocations(), tables.relocations("DT_JMPREL", "DT_PLTRELSZ"))
     return max((max(rows.cast("I")[3::6]) for rows in both if rows), default=0)
 
 
-def _needed_versions(tables: DynamicTables, names: Strings) -> Iterator[str]:
+def _needed_versions(tables: DynamicTables, names: Strings) -> Iterator[NeededVersion]:
     """A chain of files, each with a chain of versions. The loader heeds neither one's count."""
     if "DT_VERNEED" not in tables.values:
         return
@@ -161,7 +200,8 @@ def _needed_versions(tables: DynamicTables, names: Strings) -> Iterator[str]:
         if file.vn_version != 1:
             raise Malformed("its table of symbol versions is damaged")
         for _, version in _chain(tables, _RECORDS.Elf_Vernaux, at + file.vn_aux, "vna_next"):
-            yield names[version.vna_name]
+            number, weak = version.vna_other & VERSION_NUMBER, version.vna_flags & _VER_FLG_WEAK
+            yield NeededVersion(names[version.vna_name], names[file.vn_file], number, bool(weak))
 
 
 def _chain(tables: DynamicTables, record: Any, at: int, link: str) -> Iterator[tuple[int, Any]]:

@@ -1,6 +1,7 @@
 """The two tables in which the dynamic loader looks a name up. What it misses is no export."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 
 from kbuild.binary import limits
 from kbuild.binary.limits import Malformed
@@ -30,24 +31,44 @@ class GnuHashTable:
         self.symbols = last + 1
         limits.check_limit(self.symbols, limits.SYMBOLS, "dynamic symbols")
         self._hashes = _words(read, hashes_at, self.symbols - self._first if last else 0)
-        self._run_starts = [self._first]
-        for index, stored in enumerate(self._hashes, self._first):
-            self._run_starts.append(index + 1 if stored & 1 else self._run_starts[-1])
+
+    def candidates(self, name: bytes) -> Sequence[int]:
+        """The symbols whose names a lookup compares with this one."""
+        hashed = _gnu_hash(name)
+        if not self._passes_filter(hashed):
+            return ()
+        found = []
+        if first := self._buckets[hashed % len(self._buckets)]:
+            for index, stored in enumerate(self._hashes[first - self._first :], first):
+                if stored | 1 == hashed | 1:
+                    found.append(index)
+                if stored & 1:
+                    break
+        return found
 
     def finds(self, name: bytes, index: int) -> bool:
         place = index - self._first
         if not 0 <= place < len(self._hashes):
             return False
-        hashed = 5381
-        for byte in name:
-            hashed = (hashed * 33 + byte) & 0xFFFFFFFF
-        bits = 1 << hashed % 64 | 1 << (hashed >> self._shift % 32) % 64
+        hashed = _gnu_hash(name)
         bucket = self._buckets[hashed % len(self._buckets)]
         return (
-            self._filter[hashed // 64 % len(self._filter)] & bits == bits
+            self._passes_filter(hashed)
             and max(self._run_starts[place], 1) <= bucket <= index
             and self._hashes[place] | 1 == hashed | 1
         )
+
+    def _passes_filter(self, hashed: int) -> bool:
+        word = self._filter[hashed // 64 % len(self._filter)]
+        both_bits = word >> hashed % 64 & word >> (hashed >> self._shift % 32) % 64 & 1
+        return bool(both_bits and self._buckets)
+
+    @cached_property
+    def _run_starts(self) -> list[int]:
+        starts = [self._first]
+        for index, stored in enumerate(self._hashes, self._first):
+            starts.append(index + 1 if stored & 1 else starts[-1])
+        return starts
 
 
 class SystemVHashTable:
@@ -66,15 +87,40 @@ class SystemVHashTable:
                 (index,) = _words(read, links_at + 4 * index, 1)
         self.symbols = max(self._bucket_of, default=0) + 1
 
+    def candidates(self, name: bytes) -> Sequence[int]:
+        """The symbols whose names a lookup compares with this one."""
+        return self._lists.get(_system_v_hash(name) % self._buckets, ()) if self._buckets else ()
+
     def finds(self, name: bytes, index: int) -> bool:
-        hashed = 0
-        for byte in name:
-            hashed = (hashed << 4) + byte
-            hashed = (hashed ^ hashed >> 24 & 0xF0) & 0x0FFFFFFF
-        return index in self._bucket_of and self._bucket_of[index] == hashed % self._buckets
+        bucket = self._bucket_of.get(index)
+        return bucket is not None and bucket == _system_v_hash(name) % self._buckets
+
+    @cached_property
+    def _lists(self) -> dict[int, list[int]]:
+        lists: dict[int, list[int]] = {}
+        for index, bucket in self._bucket_of.items():
+            lists.setdefault(bucket, []).append(index)
+        return lists
 
 
 HashTable = GnuHashTable | SystemVHashTable
+
+
+@lru_cache(maxsize=1)  # a name is looked up in one library after another
+def _gnu_hash(name: bytes) -> int:
+    hashed = 5381
+    for byte in name:
+        hashed = (hashed * 33 + byte) & 0xFFFFFFFF
+    return hashed
+
+
+@lru_cache(maxsize=1)
+def _system_v_hash(name: bytes) -> int:
+    hashed = 0
+    for byte in name:
+        hashed = (hashed << 4) + byte
+        hashed = (hashed ^ hashed >> 24 & 0xF0) & 0x0FFFFFFF
+    return hashed
 
 
 def _words(read: _Read, address: int, count: int) -> memoryview:

@@ -20,7 +20,6 @@ from kbuild.targets.releases import undotted
 
 Buffer = bytes | bytearray | memoryview | mmap.mmap
 
-_MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64"}  # as `uname -m` names them
 _NOTE = struct.Struct("<III")  # sizes of the owner's name and of the payload, type
 _NOTE_OWNER = b"kbuild\0"
 
@@ -65,7 +64,7 @@ def read_library(data: Buffer, name: str, stored: int | None = None) -> Library:
         return Library(
             is_library=dynamic.is_library,
             soname=dynamic.soname,
-            machine=_MACHINES.get(file.machine, f"ELF machine {file.machine}"),
+            machine=file.processor,
             exports=dynamic.exports,
             needed=dynamic.needed,
             symbol_versions=dynamic.symbol_versions,

@@ -45,7 +45,7 @@ class GpuCode(NamedTuple):
 
 
 def find_gpu_code(file: HostFile) -> GpuCode:
-    return _Search(file.data, _loaded(file), _wrapped(file), _fatbin_sections(file)).result()
+    return _Search(file.data, _loaded(file), _wrapped(file), fatbin_sections(file)).result()
 
 
 def read_bare_fatbins(data: memoryview) -> list[Fatbin]:
@@ -235,7 +235,7 @@ def _wrapped(file: HostFile) -> dict[int, int]:
     }
 
 
-def _fatbin_sections(file: HostFile) -> dict[range, Linkage]:
+def fatbin_sections(file: HostFile) -> dict[range, Linkage]:
     found = {}
     with suppress(Malformed):  # the section table may be absent, or anything at all
         elf = read_elf(file.data)

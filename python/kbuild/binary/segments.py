@@ -13,14 +13,15 @@ import msgspec
 from kbuild.binary.limits import Malformed
 from kbuild.binary.sections import MACHINE_CUDA, elf_header, span
 
-PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_NOTE, PT_TLS, PT_GNU_STACK = 1, 2, 3, 4, 7, 0x6474E551
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 
 # Versions and operating system, padding, type, machine, version, then the program headers' place.
 _HEADER = struct.Struct("<6xBBx7sHHI8xQ14xHH")
 _SEGMENT = struct.Struct("<IIQQ8xQQ8x")
 _SYSTEM_V, _GNU = 0, 3
-_WRITABLE = 2
+_MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64"}
+_EXECUTABLE, _WRITABLE = 1, 2
 PAGE = 4096  # the smallest that Linux has on any processor with CUDA
 _ADDRESS_SPACE = 1 << 47
 
@@ -37,6 +38,10 @@ class Segment(NamedTuple):
     def writable(self) -> bool:
         return bool(self.flags & _WRITABLE)
 
+    @property
+    def executable(self) -> bool:
+        return bool(self.flags & _EXECUTABLE)
+
 
 class HostFile(msgspec.Struct, frozen=True):
     data: memoryview
@@ -44,6 +49,11 @@ class HostFile(msgspec.Struct, frozen=True):
     machine: int
     segments: tuple[Segment, ...]
     loads: tuple[Segment, ...]  # by address
+
+    @property
+    def processor(self) -> str:
+        """As `uname -m` names it."""
+        return _MACHINES.get(self.machine, f"ELF machine {self.machine}")
 
     def offset_of(self, address: int, size: int = 1) -> int | None:
         """Where in the file these bytes of memory come from, if they do."""

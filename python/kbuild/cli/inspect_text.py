@@ -10,7 +10,7 @@ from kbuild.targets.gpu_code import Container
 from kbuild.targets.releases import describe_driver, undotted
 
 _WIDTH = 100
-_EXPORTS_SHOWN, _KERNELS_SHOWN, _SKIPPED_SHOWN = 30, 10, 10
+_EXPORTS_SHOWN, _KERNELS_SHOWN, _SKIPPED_SHOWN, _REASONS_SHOWN = 30, 10, 10, 4
 _LINKAGES = {
     "whole": "",
     "linked": "device-linked",
@@ -23,8 +23,11 @@ def describe(inspection: Inspection) -> list[str]:
     lines: list[str] = []
     for library in inspection.libraries:
         lines += [*_library(library, inspection.driver), ""]
-    skipped = [f"not judged: {one.path}: {one.reason}" for one in inspection.skipped]
-    lines += _first(skipped, _SKIPPED_SHOWN)
+        if library.loads:
+            lines += [f"  in {inspection.environment}: {_loading(library)}", *_causes(library), ""]
+    if inspection.packages and len(inspection.gpus) > 1:
+        lines += [*_packages(inspection), ""]
+    lines += _skipped(inspection)
     if not any(library.has_kernels for library in inspection.libraries):
         unread = inspection.skipped or any(one.opaque_images for one in inspection.libraries)
         where = " in what was read" if unread else ""
@@ -32,6 +35,59 @@ def describe(inspection: Inspection) -> list[str]:
     elif inspection.driver is None:
         lines.append("A new enough driver is assumed; name yours with --driver.")
     return lines if lines[-1] else lines[:-1]
+
+
+def describe_environment(inspection: Inspection) -> list[str]:
+    """The table comes last, where a terminal still shows it."""
+    reasons: dict[tuple[str, str], dict[str, None]] = {}
+    for library in inspection.libraries:
+        for cause in library.causes:
+            reason = cause.reason if library.loads == "no" else f"perhaps: {cause.reason}"
+            reasons.setdefault((cause.package, cause.remedy), {})[reason] = None
+    lines, last = [], None
+    for (package, remedy), its_reasons in sorted(reasons.items()):
+        lines += [package] if package != last else []
+        lines += [f"  reason   {one}" for one in _first(list(its_reasons), _REASONS_SHOWN)]
+        lines, last = [*lines, f"  remedy   {remedy}", ""], package
+    lines += _skipped(inspection)
+    if not inspection.libraries:
+        return [*lines, f"No library in {inspection.environment} is linked to CUDA or torch."]
+    lines += _packages(inspection)
+    if inspection.gpus and inspection.driver is None:
+        lines += ["", "A new enough driver is assumed; name yours with --driver."]
+    return lines
+
+
+def _skipped(inspection: Inspection) -> list[str]:
+    skipped = [f"not judged: {one.path}: {one.reason}" for one in inspection.skipped]
+    return _first(skipped, _SKIPPED_SHOWN)
+
+
+def _packages(inspection: Inspection) -> list[str]:
+    rows = [
+        (
+            one.name,
+            one.version or "",
+            one.libraries,
+            one.loads,
+            *(r or "-" for r in one.runs.values()),
+        )
+        for one in inspection.packages
+    ]
+    return table([("package", "version", "libraries", "loads", *inspection.gpus), *rows])
+
+
+def _loading(library: LibraryReport) -> str:
+    if library.loaded_by:
+        return f"loads, as a dependency of {library.loaded_by}"
+    return {"yes": "loads", "no": "does not load"}.get(library.loads or "", "may not load")
+
+
+def _causes(library: LibraryReport) -> Iterator[str]:
+    for cause in library.causes:
+        yield f"    reason   {cause.reason}"
+        yield f"    package  {cause.package}"
+        yield f"    remedy   {cause.remedy}"
 
 
 def _library(library: LibraryReport, driver: str | None) -> Iterator[str]:

@@ -6,9 +6,10 @@ from msgspec.structs import asdict, replace
 
 from kbuild.binary.images import iter_kernels, kernel_names, stub_kernels
 from kbuild.binary.library import Library, read_library
+from kbuild.binary.linking import Needs
 from kbuild.inspection.report import GpuVerdict, Kernel, KernelImage, LibraryReport
 from kbuild.inspection.sources import Found, is_library_name
-from kbuild.targets.floors import floors, torch_dependency
+from kbuild.targets.floors import floors, is_torch_symbol, torch_dependency
 from kbuild.targets.gpu_code import Image
 from kbuild.targets.gpus import Driver, Gpu, common_gpus
 from kbuild.targets.verdict import (
@@ -21,15 +22,22 @@ from kbuild.targets.verdict import (
 
 
 def examine(
-    found: Found, gpus: Sequence[Gpu], driver: Driver | None, with_kernels: bool
+    found: Found,
+    gpus: Sequence[Gpu],
+    driver: Driver | None,
+    with_kernels: bool,
+    *,
+    in_detail: bool = True,
 ) -> LibraryReport:
+    """The details are the kernels that a GPU lacks or that do nothing, which take unpacking."""
     library = read_library(found.data, found.path, found.stored)
     containers = library.containers
     verdicts, matrix = [], []
     if any(container.has_kernels for container in containers):
-        verdicts = [_in_detail(found, library, gpu, driver) for gpu in gpus]
+        on_gpu = _in_detail if in_detail else _in_brief
+        verdicts = [on_gpu(found, library, gpu, driver) for gpu in gpus]
         if not gpus:
-            matrix = [_on_gpu(gpu, _verdict(found, library, gpu, driver)) for gpu in common_gpus()]
+            matrix = [_in_brief(found, library, gpu, driver) for gpu in common_gpus()]
     return LibraryReport(
         path=found.path,
         soname=library.soname,
@@ -50,6 +58,28 @@ def examine(
     )
 
 
+def outline(path: str, needs: Needs) -> LibraryReport:
+    """What the dynamic tables alone tell."""
+    symbols = {reference.name.decode(errors="replace") for reference in needs.references}
+    return LibraryReport(
+        path=path,
+        soname=needs.soname,
+        machine=needs.machine,
+        toolkit=None,
+        exports=(),
+        needed=needs.libraries,
+        floors=floors(version.name for version in needs.versions),
+        torch=torch_dependency(needs.libraries, list(filter(is_torch_symbol, symbols))),
+        images=(),
+        relocatable_images=(),
+        opaque_images=0,
+        containers=(),
+        verdicts=(),
+        matrix=(),
+        kernels=None,
+    )
+
+
 def _images(library: Library, relocatable: bool) -> tuple[Image, ...]:
     return tuple(
         image
@@ -57,10 +87,6 @@ def _images(library: Library, relocatable: bool) -> tuple[Image, ...]:
         if (container.linkage == "relocatable") == relocatable
         for image in container.images
     )
-
-
-def _verdict(found: Found, library: Library, gpu: Gpu, driver: Driver | None) -> Verdict:
-    return _host_verdict(found, library, gpu) or judge(library.containers, gpu, driver)
 
 
 def _host_verdict(found: Found, library: Library, gpu: Gpu) -> Verdict | None:
@@ -75,12 +101,13 @@ def _host_verdict(found: Found, library: Library, gpu: Gpu) -> Verdict | None:
     return wrong_processor(library.machine, gpu)
 
 
-def _on_gpu(gpu: Gpu, verdict: Verdict) -> GpuVerdict:
+def _in_brief(found: Found, library: Library, gpu: Gpu, driver: Driver | None) -> GpuVerdict:
+    verdict = _host_verdict(found, library, gpu) or judge(library.containers, gpu, driver)
     return GpuVerdict(gpu=str(gpu), **asdict(verdict))
 
 
 def _in_detail(found: Found, library: Library, gpu: Gpu, driver: Driver | None) -> GpuVerdict:
-    verdict = _on_gpu(gpu, _verdict(found, library, gpu, driver))
+    verdict = _in_brief(found, library, gpu, driver)
     if verdict.runs == "no":
         return verdict
     if verdict.runs == "partly":

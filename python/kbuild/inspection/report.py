@@ -1,12 +1,19 @@
 """What `inspect` answers. The fields are those of its JSON."""
 
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from kbuild.errors import KbuildError, UnsupportedTarget
+from kbuild.errors import KbuildError, Unloadable, UnsupportedTarget
 from kbuild.targets.gpu_code import Container, Image, Stub
 from kbuild.targets.verdict import BEST_FIRST, Runs
+
+Loads = Literal["yes", "no", "unknown"]
+
+_OF_GPU_CODE = (
+    *("toolkit", "exports", "images", "relocatable_images", "opaque_images", "containers"),
+    *("verdicts", "matrix", "kernels", "warnings"),
+)
 
 
 class GpuVerdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,6 +43,31 @@ class Kernel(msgspec.Struct, frozen=True):
     images: tuple[KernelImage, ...]
 
 
+class Missing(msgspec.Struct, frozen=True):
+    kind: str  # library, version or symbol
+    name: str  # as the loader spells it
+
+
+class Cause(msgspec.Struct, frozen=True):
+    """Why a library does not load, or may not."""
+
+    kind: str
+    package: str  # the one at fault
+    reason: str
+    remedy: str
+
+
+class LoadVerdict(NamedTuple):
+    """The fields that an environment adds to a library's report."""
+
+    loads: Loads
+    package: str
+    package_version: str | None
+    missing: tuple[Missing, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    loaded_by: str | None = None
+
+
 class LibraryReport(msgspec.Struct, frozen=True, kw_only=True):
     path: str
     soname: str | None
@@ -53,6 +85,12 @@ class LibraryReport(msgspec.Struct, frozen=True, kw_only=True):
     matrix: tuple[GpuVerdict, ...]  # on common GPUs, when none was asked about
     kernels: tuple[Kernel, ...] | None  # when asked for
     warnings: tuple[str, ...] = ()  # where its wheel's tags promise too much
+    loads: Loads | None = None  # in the environment asked about; None for a program
+    package: str | None = None
+    package_version: str | None = None
+    missing: tuple[Missing, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    loaded_by: str | None = None  # for a helper that loads as this library's dependency only
 
     @property
     def has_kernels(self) -> bool:
@@ -68,6 +106,16 @@ class LibraryReport(msgspec.Struct, frozen=True, kw_only=True):
         return self.worst.runs if self.worst else None
 
 
+class PackageReport(msgspec.Struct, frozen=True, kw_only=True):
+    """The answers of a package's libraries, as one. `partly` is also for some `no` among others."""
+
+    name: str
+    version: str | None
+    libraries: int
+    loads: Loads | Literal["partly"]
+    runs: dict[str, Runs | None]  # by GPU; None with no kernels
+
+
 class Skipped(msgspec.Struct, frozen=True):
     """A file that may hold GPU code, and was not read."""
 
@@ -81,21 +129,48 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
     libraries: tuple[LibraryReport, ...]
     skipped: tuple[Skipped, ...]
     failures: tuple[KbuildError, ...] = ()  # for those of `skipped` that ought to have been read
+    environment: str | None = None
+    read_gpu_code: bool = True  # in a whole environment, only for the GPUs asked about
+
+    @property
+    def packages(self) -> list[PackageReport]:
+        by_package: dict[tuple[str, str], list[LibraryReport]] = {}
+        for one in self.libraries:
+            if one.package:
+                by_package.setdefault((one.package, one.package_version or ""), []).append(one)
+        return [_package(by_package[key], self.gpus) for key in sorted(by_package)]
 
     @property
     def errors(self) -> list[KbuildError]:
-        """The failures, then one for each library and GPU whose answer is `partly` or `no`."""
+        """The failures, the first library of each package that does not load, then one for each
+        library and GPU whose answer is `partly` or `no`.
+        """
+        unloadable: dict[str | None, KbuildError] = {}
+        for library in self.libraries:
+            if library.loads == "no":
+                cause = library.causes[0]
+                error = Unloadable(library.path, cause.package, cause.reason, cause.remedy)
+                unloadable.setdefault(library.package, error)
         refusals = [
             UnsupportedTarget(library.path, verdict.gpu, verdict.reason, verdict.remedy)
             for library in self.libraries
             for verdict in library.verdicts
             if verdict.runs in ("partly", "no")
         ]
-        return [*self.failures, *refusals]
+        return [*self.failures, *unloadable.values(), *refusals]
 
     def to_dict(self) -> dict[str, Any]:
         facts: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, failures=()))
         del facts["failures"]  # they are among the errors
+        absent = [] if facts.pop("read_gpu_code") else list(_OF_GPU_CODE)
+        if self.environment is None:
+            del facts["environment"]
+            absent += LoadVerdict._fields
+        else:
+            facts["packages"] = msgspec.to_builtins(self.packages)
+        for its_facts in facts["libraries"]:
+            for name in absent:
+                del its_facts[name]
         if self.gpus:
             for library, its_facts in zip(self.libraries, facts["libraries"], strict=True):
                 worst = library.worst
@@ -103,6 +178,30 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
                 its_facts["reason"] = worst.reason if worst else _no_verdict(library)
                 its_facts["remedy"] = worst.remedy if worst else ""
         return facts
+
+
+def _package(libraries: list[LibraryReport], gpus: tuple[str, ...]) -> PackageReport:
+    loads = {library.loads for library in libraries}
+    verdicts = [verdict for library in libraries for verdict in library.verdicts]
+    return PackageReport(
+        name=libraries[0].package or "",
+        version=libraries[0].package_version,
+        libraries=len(libraries),
+        loads=_all_load(loads),
+        runs={gpu: _all_run({one.runs for one in verdicts if one.gpu == gpu}) for gpu in gpus},
+    )
+
+
+def _all_load(answers: set[Loads | None]) -> Loads | Literal["partly"]:
+    if "no" in answers:
+        return "partly" if "yes" in answers else "no"
+    return "unknown" if "unknown" in answers else "yes"
+
+
+def _all_run(answers: set[Runs]) -> Runs | None:
+    if "no" in answers and len(answers) > 1:
+        return "partly"
+    return max(answers, key=BEST_FIRST.index, default=None)
 
 
 def _no_verdict(library: LibraryReport) -> str:

@@ -65,7 +65,7 @@ def failed(name: str, error: InvalidArtifact | UnreadableInput) -> Unread:
 def find_libraries(path: Path) -> Iterator[Found | Unread]:
     if path.is_dir():
         return _in_folder(path)
-    data = _map_file(path)
+    data = map_file(path)
     if data[:2] == b"PK" or path.suffix == ".whl":
         return _in_wheel(path)
     if foreign := _first_match(_FOREIGN, bytes(data[:_HEAD])):
@@ -133,7 +133,7 @@ def _in_folder(folder: Path) -> Iterator[Found | Unread]:
 
 def _file(name: str, path: Path) -> Iterator[Found | Unread]:
     try:
-        data = _map_file(path)
+        data = map_file(path)
     except UnreadableInput as error:
         yield failed(name, error)
         return
@@ -175,7 +175,7 @@ def _first_match(kinds: dict[bytes, str], head: bytes) -> str | None:
     return next((kind for pattern, kind in kinds.items() if re.match(pattern, head)), None)
 
 
-def _map_file(path: Path) -> Buffer:
+def map_file(path: Path) -> Buffer:
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
             raise UnreadableInput(str(path), "it is not a regular file")
