@@ -15,7 +15,7 @@ USUAL = (
     *("start_up", "verify_speed", "inspect_speed", "call_overhead", "declared_call"),
     *("packing_speed", "virtual_gpu", "virtual_kernels"),
 )
-ON_REQUEST = ("all_kernels", "gpu_kernels")
+ON_REQUEST = ("all_kernels", "gpu_kernels", "environment_scan", "environment_verdicts")
 _NEED_THE_UNITS = ("verify_speed", "call_overhead", "virtual_kernels", "gpu_kernels")
 
 

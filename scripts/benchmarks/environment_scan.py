@@ -1,4 +1,4 @@
-"""`kbuild inspect --env` on a real environment, beside `ldd -r` over the libraries that it lists."""
+"""`kbuild inspect --env` on a real environment, beside `ldd -r` over the same libraries."""
 
 from benchmarks.harness import KBUILD, Context, Figure, cost_of
 from benchmarks.published import environment, scanned

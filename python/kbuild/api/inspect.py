@@ -41,13 +41,13 @@ def inspect(
         return read_steadily(file, lambda: _inspect(file, chosen, under, kernels))
 
     # Imported here, since a lone library would pay a tenth more for it.
-    from kbuild.inspection.loading.survey import Trial, survey
+    from kbuild.inspection.loading.survey import TrialInstall, survey
 
     if path is None:
         return survey(Path(env), library_path, chosen, under)
 
     def tried() -> Inspection:
-        trial = Trial(Path(path), Path(env), library_path)
+        trial = TrialInstall(Path(path), Path(env), library_path)
         return trial.judged(_inspect(trial.source, chosen, under, kernels, trial.take))
 
     return read_steadily(Path(path), tried)

@@ -43,7 +43,7 @@ def survey(
     )
 
 
-class Trial:
+class TrialInstall:
     """Of a library or a folder where it lies, or of a wheel as if it were installed."""
 
     def __init__(self, given: Path, prefix: Path, library_path: str | None) -> None:
