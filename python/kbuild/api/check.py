@@ -18,7 +18,7 @@ from kbuild.checker.checking import DEFAULT_TIMEOUT, CheckResult, check_calls, c
 from kbuild.checker.jobs import STDERR
 from kbuild.checker.settings import DEFAULT_GPU, RunSettings, VirtualGpu
 from kbuild.errors import ArtifactMismatch, InvalidUsage, NothingChecked, ProductMismatch
-from kbuild.llm.ferrum import find_recipe
+from kbuild.llm.ferrum import BUILT_IN, find_recipe
 from kbuild.locations import StrPath
 from kbuild.recipe.model import Recipe
 from kbuild.recipe.pyproject import RECIPE
@@ -160,20 +160,27 @@ def _recipe_of(
     named: StrPath | None,
     notice: Callable[[str], None],
 ) -> Recipe | None:
-    if named is None and not Path(RECIPE).is_file():
+    actual = bundle.statement.product.name
+    recipe = _usual_recipe(actual, notice) if named is None else find_recipe(named)
+    if recipe is None:
         return None
-    recipe = find_recipe(Path(RECIPE) if named is None else named)
-    expected, actual = recipe.bundle.name, bundle.statement.product.name
-    if expected != actual:
-        if named is not None:
-            raise ProductMismatch(expected, actual, "give --recipe the recipe that built it")
-        notice(f"{RECIPE} is not used: it is the recipe of {expected}, and this is {actual}")
-        return None
+    if recipe.bundle.name != actual:
+        raise ProductMismatch(recipe.bundle.name, actual, "give --recipe the recipe that built it")
     for unit in units:
         if declared := recipe.units.get(unit.name):
             calls = {export: each.text for export, each in declared.declarations.items()}
             check_declarations(calls, unit.manifest)
     return recipe
+
+
+def _usual_recipe(bundle: str, notice: Callable[[str], None]) -> Recipe | None:
+    """The current folder's or else the built-in one, whichever is this bundle's."""
+    if Path(RECIPE).is_file():
+        recipe = find_recipe(Path(RECIPE))
+        if (name := recipe.bundle.name) == bundle:
+            return recipe
+        notice(f"{RECIPE} is not used: it is the recipe of {name}, and this is {bundle}")
+    return find_recipe(BUILT_IN) if bundle == BUILT_IN else None
 
 
 def _write(

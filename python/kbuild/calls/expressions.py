@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 
@@ -60,7 +61,7 @@ class Expression:
         """If it is a name and no more."""
         return self.tree if isinstance(self.tree, str) else None
 
-    @property
+    @cached_property
     def variables(self) -> tuple[Variable, ...]:
         return tuple(dict.fromkeys(_variables(self.tree)))
 

@@ -87,8 +87,11 @@ def example_cases(declaration: Declaration, example: Example) -> list[Case]:
 
 def changed(declaration: Declaration, case: Case, values: Example) -> Case | None:
     """The case with these sizes and numbers, if `where` allows them."""
-    kept = {name: case.integers[name] for name in _chosen(declaration)}
-    wish = _Wish(kept, {**kept, **case.floats, **values}, case.absent, case.awkward)
+    near = {name: case.integers[name] for name in _chosen(declaration)}
+    present = (each for each in declaration.tensors.values() if each.name not in case.absent)
+    unread = {*declaration.sizes} - {axis.name for each in present for axis in each.axes}
+    exactly = {**near, **dict.fromkeys(unread, 0), **case.floats, **values}
+    wish = _Wish(near, exactly, case.absent, case.awkward)
     found = _Search(declaration, wish, math.inf).case()
     return found and replace(found, types=case.types)
 

@@ -4,10 +4,10 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -24,6 +24,10 @@ class AuthorFault(Exception):
     def __init__(self, key: str, reason: str, *, raised: bool = False) -> None:
         super().__init__(reason)
         self.key, self.raised = key, raised
+
+
+class Skipped(BaseException):
+    """An `inputs` function has no call to make of this case, and says why."""
 
 
 @dataclass(frozen=True)
@@ -121,12 +125,13 @@ class AuthorFunction:
         return f"{type(error).__name__}: {error}" + (f" (line {lines[-1]})" if lines else "")
 
 
+_READ = ("in", "inout")
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 def random_inputs(declaration: Declaration, case: Case, rng: np.random.Generator) -> CallInputs:
     scalars = (each for each in declaration.arguments if isinstance(each, Scalar))
-    read = (each for each in declaration.tensors.values() if each.access in ("in", "inout"))
+    read = (each for each in declaration.tensors.values() if each.access in _READ)
     return CallInputs(
         declaration,
         case,
@@ -139,15 +144,32 @@ def random_inputs(declaration: Declaration, case: Case, rng: np.random.Generator
     )
 
 
-def made_inputs(make: AuthorFunction, random: CallInputs, rng: np.random.Generator) -> CallInputs:
+def made_inputs(
+    make: AuthorFunction,
+    random: CallInputs,
+    rng: np.random.Generator,
+    variants: Sequence[Mapping[str, object]] = (),
+) -> CallInputs:
     """What the function returns, or changes in place, stands for the random values."""
     declaration, offered = random.declaration, random.by_name()
-    made = make({"rng": rng, **offered}) or {}
+    absent = set(random.case.absent)
+    aids = {"rng": rng, "variants": list(map(dict, variants)), "absent": absent, "skip": _skip}
+    made = make(aids | offered) or {}
     known = {*offered} - {"stream"}
+    if "absent" not in known:
+        absent = set(made.pop("absent", absent))
     if unknown := sorted(map(str, made.keys() - known)):
         raise make.fault(f"gave {unknown[0]}, which is none of {', '.join(sorted(known))}")
+    optional = {name for name, tensor in declaration.tensors.items() if tensor.optional}
+    if required := sorted(map(str, absent - optional)):
+        raise make.fault(f"left out {required[0]}, which is no optional tensor")
+    types = {name: str(made.get(name, chosen)) for name, chosen in random.case.types.items()}
+    for name, variable in declaration.type_variables.items():
+        if types[name] not in variable.choices:
+            raise make.fault(f"gave {name} as {types[name]}, not {'|'.join(variable.choices)}")
     # It need not know which optional tensors this case leaves out.
-    given = {n: make.array(n, made[n]) for n in random.arrays if made.get(n) is not None}
+    read = (t.name for t in declaration.tensors.values() if t.access in _READ)
+    given = {n: make.array(n, made[n]) for n in read if made.get(n) is not None and n not in absent}
     numbers = {
         name: make.array(name, made[name]).item()
         for name in (*declaration.sizes, *random.scalars)
@@ -158,21 +180,26 @@ def made_inputs(make: AuthorFunction, random: CallInputs, rng: np.random.Generat
         numbers |= {axis.name: size for axis, size in axes if axis.name in declaration.sizes}
 
     before = {**random.case.numbers, **random.scalars}
-    case: Case | None = random.case
-    if differing := {name: value for name, value in numbers.items() if value != before[name]}:
-        case = changed(declaration, random.case, differing)
+    differing = {name: value for name, value in numbers.items() if value != before[name]}
+    wanted = replace(random.case, types=types, absent=frozenset(absent))
+    is_alike = not differing and absent == random.case.absent
+    case = wanted if is_alike else changed(declaration, wanted, differing)
     if case is None:
         raise make.fault(f"gave {differing}, which the declaration does not allow")
     fresh = random_inputs(declaration, case, rng)
     arrays = {}
     for name, other in fresh.arrays.items():
-        kept = offered[name] if offered[name].shape == other.shape else other
+        kept = offered[name] if getattr(offered[name], "shape", None) == other.shape else other
         arrays[name] = given.get(name, kept).astype(other.dtype)
         if arrays[name].shape != other.shape:
             shapes = f"{list(arrays[name].shape)}, not {list(other.shape)}"
             raise make.fault(f"gave {name} the shape {shapes}")
     scalars = {name: fresh.scalars[name] for name in differing if name in fresh.scalars}
     return CallInputs(declaration, case, {**random.scalars, **scalars}, arrays)
+
+
+def _skip(reason: object) -> NoReturn:
+    raise Skipped(reason)
 
 
 def _scalar(scalar: Scalar, case: Case, rng: np.random.Generator) -> float:

@@ -11,6 +11,7 @@ import signal
 import sys
 import warnings
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from multiprocessing.connection import Connection
@@ -25,7 +26,7 @@ from kbuild.calls.parser import parse
 from kbuild.checker import inside
 from kbuild.checker.arrays import CudaRuntime
 from kbuild.checker.cases import Case, example_cases, generated_cases
-from kbuild.checker.inputs import AuthorFault, AuthorFunction, made_inputs, random_inputs
+from kbuild.checker.inputs import AuthorFault, AuthorFunction, Skipped, made_inputs, random_inputs
 from kbuild.checker.jobs import (
     Assignment,
     Began,
@@ -64,7 +65,10 @@ class _Examination:
                 continue
             seeds = [self._job.seed, zlib.crc32(self._job.export.encode()), number]
             try:
-                errors = self._errors_in(case, np.random.default_rng(seeds))
+                errors = self._errors_in(case, number, np.random.default_rng(seeds))
+            except Skipped as reason:
+                self._once(str(reason), Noted(f"some or all calls were skipped: {reason}"))
+                continue
             except AuthorFault as fault:
                 # Most NumPy code refuses an empty array somewhere, as in `max`.
                 is_empty = not all(case.integers[size] for size in self._declaration.sizes)
@@ -93,14 +97,16 @@ class _Examination:
                 raise AuthorFault(f"examples[{place}]", reason)
             yield from ((case, True) for case in cases)
 
-    def _errors_in(self, case: Case, rng: np.random.Generator) -> list[KbuildError]:
+    def _errors_in(self, case: Case, number: int, rng: np.random.Generator) -> list[KbuildError]:
         export, callee = self._job.export, self._callee
         inputs = random_inputs(self._declaration, case, rng)
         if self._make:
             self._tell(Began(f"{self._job.call.inputs}, with {case}"))
             random.seed(seed := int(rng.integers(2**32)))
             np.random.seed(seed)
-            inputs = made_inputs(self._make, inputs, rng)
+            variants = deque(each.traits for each in self._job.manifest.variants)
+            variants.rotate(-number)  # so that taking the first reaches each in turn
+            inputs = made_inputs(self._make, inputs, rng, variants)
             case = inputs.case
         self._tell(Began(f"the call with {case}"))
         self._tell(Called())
