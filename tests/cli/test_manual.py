@@ -37,7 +37,9 @@ def test_the_walk_to_a_c_program(toolkit_root):
         "#include <kbuild/marlin.h>\n#include <stdio.h>\n"
         "int main(void) { puts(kbuild_marlin_descriptor()->operator_name); }\n"
     )
-    assert "4 units, 20 of 20 exports" in shell(walk(0))
+    recipe = find_recipe()
+    exports = sum(len(recipe.units[unit].exports) for unit in recipe.default_units)
+    assert f"{len(recipe.default_units)} units, {exports} of {exports} exports" in shell(walk(0))
     assert run("./engine", LD_LIBRARY_PATH=toolkit_root / "lib").stdout == "ferrum.cuda.marlin\n"
 
 

@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 import kbuild
+from kbuild.llm.ferrum import find_recipe
 from tests.support.bundles import make_key
 from tests.support.programs import run
 from tests.support.projects import ROOT
@@ -52,20 +53,23 @@ def installed(folder, wheel):
 
 
 def test_the_wheel_is_signed_and_holds_no_private_key(wheel, key):
-    assert len(list(kbuild.verify(wheel, trust=key.public, recipe="ferrum"))) == 4
+    verified = kbuild.verify(wheel, trust=key.public, recipe="ferrum")
+    assert len(verified) == len(find_recipe().default_units)
     secret = key.private.read_bytes().splitlines()[1]
     with zipfile.ZipFile(wheel) as archive:
         assert {"kbuild/_native.pyi", "kbuild/py.typed"} <= set(archive.namelist())
         assert not any(secret in archive.read(name) for name in archive.namelist())
 
 
-def test_the_installed_package_verifies_and_links_all_twenty_exports(installed, folder):
+def test_the_installed_package_verifies_and_links_all_exports(installed, folder):
     assert json.loads(output_of(installed / "kbuild", "verify", "--json", cwd=folder))["ok"]
     code = (
         "import kbuild; kernels = kbuild.load();"
         "print(kernels is kbuild.load(), len({*map(kernels.address, kernels.exports)}))"
     )
-    assert output_of(installed / "python", "-c", code, cwd=folder).split() == ["True", "20"]
+    recipe = find_recipe()
+    exports = sum(len(recipe.units[unit].exports) for unit in recipe.default_units)
+    assert output_of(installed / "python", "-c", code, cwd=folder).split() == ["True", str(exports)]
 
 
 def test_the_installed_tool_builds_the_built_in_recipe_to_the_wheels_bytes(installed, folder, key):
