@@ -11,6 +11,7 @@ from kbuild.errors import (
     ArtifactMismatch,
     BadSignature,
     BoundaryMismatch,
+    BreakingChange,
     FragmentMismatch,
     InvalidArtifact,
     KbuildError,
@@ -31,6 +32,7 @@ __all__ = [
     "ArtifactMismatch",
     "BadSignature",
     "BoundaryMismatch",
+    "BreakingChange",
     "FragmentMismatch",
     "InvalidArtifact",
     "KbuildError",
@@ -50,6 +52,7 @@ __all__ = [
     "admit",
     "build",
     "check",
+    "diff",
     "inspect",
     "load",
     "load_layers",
@@ -66,6 +69,7 @@ _HOMES = {
     "admit": "kbuild.api.admit",
     "build": "kbuild.api.build",
     "check": "kbuild.api.check",
+    "diff": "kbuild.api.diff",
     "inspect": "kbuild.api.inspect",
     "load": "kbuild.api.load",
     "load_layers": "kbuild.layers",
@@ -78,6 +82,7 @@ if TYPE_CHECKING:
     from kbuild.api.admit import admit
     from kbuild.api.build import build
     from kbuild.api.check import check
+    from kbuild.api.diff import diff
     from kbuild.api.inspect import inspect
     from kbuild.api.load import load
     from kbuild.api.plan import plan

@@ -155,6 +155,17 @@ class Unchecked(KbuildError):
     )
 
 
+class BreakingChange(KbuildError):
+    count: int
+    first: str
+    template = "NEW cannot take the place of OLD: {first}{more}"
+
+    @property
+    def summary(self) -> str:
+        more = f", and {self.count - 1} more" * (self.count > 1)
+        return self.template.format(first=self.first, more=more)
+
+
 # Loading and calling
 
 

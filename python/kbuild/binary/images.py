@@ -26,7 +26,7 @@ def iter_images(data: Buffer, name: str, kind: str | None = None) -> Iterator[tu
     """Each image, or each of one kind, with its cubin or its PTX text (less the closing NULs)."""
     unpack = Unpacker(len(data))
     with blaming(name):
-        for fatbin in _launchable(data):
+        for fatbin in launchable_fatbins(data):
             for entry in fatbin.entries:
                 if kind in (None, entry.image.kind):
                     payload = bytes(unpack.whole(entry))
@@ -39,7 +39,7 @@ def iter_kernels(
     """Each kernel of each image, by its mangled name."""
     unpack = Unpacker(stored or len(data))
     with blaming(name):
-        for fatbin in _launchable(data):
+        for fatbin in launchable_fatbins(data):
             for entry in fatbin.entries:
                 read = ptx_kernels if entry.image.kind == "ptx" else _cubin_kernels
                 for kernel, resources in read(unpack(entry)).items():
@@ -93,7 +93,7 @@ def _fatbins(data: Buffer) -> list[Fatbin]:
     return find_gpu_code(read_host_file(view)).fatbins
 
 
-def _launchable(data: Buffer) -> list[Fatbin]:
+def launchable_fatbins(data: Buffer) -> list[Fatbin]:
     """The fatbins, less the inputs of a device link, which would count each kernel twice."""
     fatbins = _fatbins(data)
     if any(fatbin.linkage == "linked" and fatbin.entries for fatbin in fatbins):

@@ -18,6 +18,7 @@ SYMBOLS = 500_000
 TABLE_BYTES = 256 * MIB  # all dynamic tables as read, and any one string table
 DYNAMIC_ENTRIES = 10_000  # needed libraries, symbol versions and notes, each
 NOTE_BYTES = 16 * MIB
+REFERENCES = 20_000_000  # that `diff` follows from the kernels of one image
 CONTAINERS = 50_000
 IMAGES = 250_000
 IMAGE_BYTES = 4 * GIB  # unpacked

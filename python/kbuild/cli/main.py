@@ -11,7 +11,7 @@ from kbuild.cli.common import Answer, deliver
 from kbuild.errors import InternalError, Interrupted, InvalidUsage, KbuildError, SystemFailure
 
 COMMANDS = (
-    *("init", "plan", "build", "verify", "inspect", "admit"),
+    *("init", "plan", "build", "verify", "inspect", "diff", "admit"),
     *("run", "check"),
     *("keygen", "sign", "merge", "wheel", "vendor", "cache"),
 )

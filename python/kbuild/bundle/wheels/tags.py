@@ -80,12 +80,34 @@ def platform_tag(binaries: Sequence[Manifest | Library], also: Iterable[str] = (
     machine = binaries[0].machine
     needed = {library for binary in binaries for library in binary.needed}
     versions = {*also, *(version for binary in binaries for version in binary.symbol_versions)}
-    if all(_SYSTEM_LIBRARY.fullmatch(name) or is_nvidias(name) for name in needed):
+    if all(is_system_library(name) or is_nvidias(name) for name in needed):
         for policy, ceilings in policies(machine).items():
             fits = all(_is_allowed(version, ceilings) for version in versions)
             if fits and _numbers(policy.replace("_", ".")) >= _OLDEST_GLIBC:
                 return f"manylinux_{policy}_{machine}"
     return f"linux_{machine}"
+
+
+def oldest_versions(machine: str) -> dict[str, str]:
+    """The symbol versions that every host of the CUDA runtime has."""
+    return policies(machine).get("_".join(map(str, _OLDEST_GLIBC)), {})
+
+
+def oldest_hosts(platforms: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """For each kind of host that these tags serve, the oldest C library that will do."""
+    hosts: dict[str, tuple[int, ...]] = {}
+    for platform in platforms:
+        host, oldest = platform, _numbers("0")
+        if (linux := _LINUX.match(platform)) and linux[1] != "linux":
+            family, suffix = linux[1].split("linux")
+            host = f"{family}linux_{linux[2]}"
+            oldest = _numbers(_OLD_NAMES.get(suffix, suffix).lstrip("_").replace("_", "."))
+        hosts[host] = min(hosts.get(host, oldest), oldest)
+    return hosts
+
+
+def is_system_library(soname: str) -> bool:
+    return bool(_SYSTEM_LIBRARY.fullmatch(soname))
 
 
 def is_nvidias(soname: str) -> bool:

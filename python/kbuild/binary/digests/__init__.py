@@ -1,0 +1,1 @@
+"""Digests of code that leave out what does not run, such as paths and line numbers."""

@@ -1,0 +1,139 @@
+"""Where a library runs: the GPUs that it serves, and what it needs of the host."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+
+from kbuild.binary.digests.parts import with_stable_names
+from kbuild.binary.images import CUB_PROBE, kernel_names
+from kbuild.bundle.wheels.tags import is_system_library, oldest_hosts, oldest_versions
+from kbuild.inspection.changes.interface import differing
+from kbuild.inspection.changes.report import Change
+from kbuild.inspection.changes.sides import Binary, Side, without_hash
+from kbuild.targets.arch import Arch
+from kbuild.targets.floors import floors
+from kbuild.targets.gpus import Gpu
+from kbuild.targets.table import CAPABILITIES
+from kbuild.targets.verdict import Verdict, judge, stranded_containers, wrong_processor
+
+_GPUS = {str(Arch(number)): Gpu(Arch(number)) for number in CAPABILITIES}
+_GPUS["later GPUs"] = Gpu(Arch(max(CAPABILITIES) // 10 * 10 + 10))  # which only PTX reaches
+_SERVED = {"no": 0, "partly": 1, "jit": 2, "yes": 2}
+
+_VERSION = re.compile(r"(.+?)_([0-9]{1,6}(?:\.[0-9]{1,6}){0,4})")
+_PYTHON = re.compile(r"\.((?:cpython-|pypy)[0-9a-z]+|abi3)[\w-]*\.so\Z")
+
+
+def gpu_changes(old: Binary | None, new: Binary | None) -> Iterator[Change]:
+    """Its images, each GPU's verdict, and the driver that a GPU needs."""
+    images = [binary.images if binary else [] for binary in (old, new)]
+    if images[0] != images[1]:
+        yield Change("arch", "images", images[0] or None, images[1] or None)
+    before, after = _verdicts(old), _verdicts(new)
+    kernels = cache(_kernels_in)
+    drivers: dict[tuple[str, str], list[str]] = {}
+    for name, gpu in _GPUS.items():
+        was, now = before[name], after[name]
+        if was.runs != now.runs:
+            yield Change("arch", name, was.runs, now.runs, _SERVED[now.runs] < _SERVED[was.runs])
+        elif old and new and now.runs == "partly" and _strands_more(old, new, gpu, kernels):
+            yield Change("arch", name, was.runs, "partly, with fewer kernels", breaking=True)
+        if was.needs_cuda and now.needs_cuda and was.needs_cuda != now.needs_cuda:
+            drivers.setdefault((was.needs_cuda, now.needs_cuda), []).append(name)
+    for (oldest, newest), names in drivers.items():
+        rises = _numbers(newest) > _numbers(oldest)
+        yield Change("needs", f"driver for {', '.join(names)}", oldest, newest, rises)
+
+
+def host_changes(old: Binary | None, new: Binary, sides: tuple[Side, Side]) -> Iterator[Change]:
+    """A library that is new is held to what those of OLD needed together."""
+    olds, machine = [old] if old else sides[0].binaries, new.library.machine
+    if machine not in (machines := sorted({binary.library.machine for binary in olds})):
+        yield Change("needs", "machine", machines[0], machine, breaking=True)
+
+    for name, was, now in differing(_needed(olds, sides[0]), _needed([new], sides[1])):
+        if old or now:
+            yield Change("needs", name, was, now, now == "needed" and not is_system_library(name))
+
+    everywhere = oldest_versions(machine)
+    for family, was, now in differing(_versions(olds, sides[0]), _versions([new], sides[1])):
+        had = max(_numbers(was), _numbers(everywhere.get(family)))
+        if old or _numbers(now) > _numbers(was):
+            yield Change("needs", family, was, now, breaking=_numbers(now) > had)
+
+    # Which torch has a symbol cannot be told from here, so one more may take a newer torch.
+    used = {symbol for binary in olds for symbol in binary.library.torch_symbols}
+    uses = set(new.library.torch_symbols)
+    gone, added = sorted(used - uses) if old else [], sorted(uses - used)
+    if gone or added:
+        yield Change("needs", "torch symbols", gone or None, added or None, breaking=bool(added))
+
+    if old and (was := _python(old)) != (now := _python(new)):
+        yield Change("needs", "python", was, now, breaking=now not in (None, "abi3"))
+
+
+def platform_changes(old: Sequence[str], new: Sequence[str]) -> Iterator[Change]:
+    """Of two wheels' tags, by which an installer chooses."""
+    if old and new and set(old) != set(new):
+        hosts = oldest_hosts(new)
+        kept = all(
+            host in hosts and hosts[host] <= oldest for host, oldest in oldest_hosts(old).items()
+        )
+        breaking = "any" not in new and not kept
+        yield Change("needs", "platform", ".".join(old), ".".join(new), breaking)
+
+
+def _verdicts(binary: Binary | None) -> dict[str, Verdict]:
+    containers = binary.library.containers if binary else ()
+    if not binary or not any(container.has_kernels for container in containers):
+        return dict.fromkeys(_GPUS, Verdict("no", "it has no kernels"))
+    return {
+        name: wrong_processor(binary.library.machine, gpu) or judge(containers, gpu)
+        for name, gpu in _GPUS.items()
+    }
+
+
+def _strands_more(
+    old: Binary, new: Binary, gpu: Gpu, kernels: Callable[[Binary, frozenset[int]], set[bytes]]
+) -> bool:
+    """Whether a kernel that ran on this GPU is still there, and no longer does."""
+
+    def stranded(binary: Binary) -> frozenset[int]:
+        containers = binary.library.each_container
+        lacking = set(stranded_containers(containers, gpu, None))
+        return frozenset(index for index, one in enumerate(containers) if one in lacking)
+
+    served = frozenset(range(len(old.library.each_container))) - stranded(old)
+    newly = kernels(new, stranded(new)) - kernels(old, stranded(old))
+    return bool(newly and newly & kernels(old, served))
+
+
+def _kernels_in(binary: Binary, containers: frozenset[int]) -> set[bytes]:
+    names = kernel_names(binary.found.data, binary.path, containers, binary.found.stored)
+    return {with_stable_names(name.encode()) for name in names if not CUB_PROBE.match(name)}
+
+
+def _needed(binaries: Iterable[Binary], side: Side) -> dict[str, str]:
+    carried = {one.library.soname or posixpath.basename(one.path) for one in side.binaries}
+    return {
+        without_hash(name): "carried" if name in carried else "needed"
+        for binary in binaries
+        for name in binary.library.needed
+    }
+
+
+def _versions(binaries: Iterable[Binary], side: Side) -> dict[str, str]:
+    """The highest of each family of symbol versions, of those that the side does not bring."""
+    needed = {name for binary in binaries for name in binary.library.symbol_versions}
+    names = sorted(needed - side.exported)  # a linker exports each version that it defines
+    numbered = [(match[1], match[2]) for match in map(_VERSION.fullmatch, names) if match]
+    return dict(sorted(numbered, key=lambda pair: _numbers(pair[1]))) | floors(names)
+
+
+def _python(binary: Binary) -> str | None:
+    return tag[1] if (tag := _PYTHON.search(binary.path)) else None
+
+
+def _numbers(version: str | None) -> tuple[int, ...]:
+    return tuple(map(int, version.split("."))) if version else ()
