@@ -4,10 +4,12 @@ KBUILD_UNITS=none gives the tool alone, and KBUILD_BUNDLE takes a bundle that ex
 for the CUDA compiler. An editable install is always the tool alone.
 """
 
+import os
 import sys
 import tempfile
 import tomllib
 from pathlib import Path
+from unittest.mock import patch
 
 from scikit_build_core import build as scikit_build
 from scikit_build_core.build import (
@@ -21,6 +23,7 @@ from scikit_build_core.build import (
 
 from kbuild.builder.settings import given_bundle, read_settings
 from kbuild.errors import InvalidUsage, KbuildError
+from kbuild.trust.secrets import without_secrets
 
 __all__ = [
     "build_editable",
@@ -73,7 +76,11 @@ def build_wheel(
             print(notice, file=sys.stderr)  # noqa: T201
         with tempfile.TemporaryDirectory() as scratch:
             bundle = _bundle(Path(scratch, "bundle"))
-            name = scikit_build.build_wheel(wheel_directory, config_settings, metadata_directory)
+            # scikit-build-core hands this environment to the compiler.
+            with patch.dict(os.environ, without_secrets(os.environ), clear=True):
+                name = scikit_build.build_wheel(
+                    wheel_directory, config_settings, metadata_directory
+                )
             for notice in finish_own_wheel(Path(wheel_directory, name), bundle, signer):
                 print(notice, file=sys.stderr)  # noqa: T201
     except KbuildError as error:

@@ -37,12 +37,30 @@ development_environment() {
 # Programs that a few tests need and the package index lacks. Without them those tests are
 # skipped, except in CI, where they fail.
 test_programs() {
-  command -v redis-server >/dev/null && command -v actionlint >/dev/null && return
-  command -v micromamba >/dev/null || return 0
-  echo "== installing Redis and actionlint from conda-forge"
-  micromamba create --quiet --yes --prefix "$PWD/.venv/programs" --channel conda-forge \
-    redis-server actionlint
+  local programs=$PWD/.venv/programs
+  if ! installed redis-server actionlint cosign && installed micromamba; then
+    echo "== installing programs for the tests from conda-forge"
+    micromamba create --quiet --yes --prefix "$programs" --channel conda-forge \
+      redis-server actionlint 'cosign>=3.0.4'
+  fi
+  if ! installed softhsm2-util && installed apt-get; then
+    echo "== unpacking SoftHSM"
+    unpack_softhsm "$programs"
+  fi
 }
+
+installed() { hash "$@" 2>/dev/null; }
+
+# conda-forge has no SoftHSM. This unpacks Debian's or Ubuntu's, which needs no root.
+unpack_softhsm() (
+  local apt=(apt-get -qq -o "Dir::State::Lists=$1/apt" -o "Dir::Cache=$1/apt")
+  mkdir -p "$1/apt/partial" "$1/bin" && cd "$1/apt"
+  "${apt[@]}" update || true # a source that is down need not be SoftHSM's
+  "${apt[@]}" download softhsm2 libsofthsm2
+  for package in *.deb; do dpkg-deb --extract "$package" "$1/softhsm"; done
+  ln -sf ../softhsm/usr/bin/softhsm2-util "$1/bin"
+  rm -r "$1/apt"
+)
 
 # A key for the bundles that tests and benchmarks build: build/key.pem and build/key.pub.pem.
 scratch_key() {

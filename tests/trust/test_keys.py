@@ -5,15 +5,19 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from securesystemslib.signer import SSlibKey
 
 import kbuild
 from kbuild.errors import UnreadableInput
 from kbuild.trust.choice import choose_signer, development_key, trust_folder
 from kbuild.trust.keys import load_signing_key
 from tests.support.bundles import Key, make_bundle, read_members
+from tests.support.programs import run
 
 
 def openssl(*arguments):
@@ -56,12 +60,51 @@ def test_openssl_accepts_our_signature_and_no_other_bytes(bundle, key, tmp_path)
     assert not accepted(signed.replace(b"demo", b"dem0"))
 
 
-def test_openssls_keys_work_as_they_are(cli, bundle, tmp_path):
+@pytest.mark.parametrize(
+    "making",
+    [
+        ("genpkey", "-algorithm", "ed25519"),
+        ("genpkey", "-algorithm", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
+        ("ecparam", "-genkey", "-name", "prime256v1"),
+    ],
+)
+def test_openssls_keys_work_as_they_are(cli, bundle, key, tmp_path, making):
     private, public = tmp_path / "k.pem", tmp_path / "k.pub"
-    openssl("genpkey", "-algorithm", "ed25519", "-out", private)
+    openssl(*making, "-out", private)
     openssl("pkey", "-in", private, "-pubout", "-out", public)
-    assert cli("sign", bundle, "--key", private).status == 0
-    assert cli("verify", bundle, "--trust", public).status == 0
+    assert cli("pubkey", "--key", private).stdout == public.read_text()
+
+    attestations = set()
+    for name in (private, f"file2:{private}"):
+        assert cli("sign", bundle, "--key", name).status == 0
+        attestations.add((bundle / "attestation.json").read_bytes())
+    assert len(attestations) == 1
+    signer = kbuild.verify(bundle, trust=[key.public, public]).signer
+    assert signer.key_id == SSlibKey.from_crypto(load_pem_public_key(public.read_bytes())).keyid
+    assert cli("verify", bundle, "--trust", key.public).status == 1
+
+    envelope = json.loads(attestations.pop())
+    payload = base64.b64decode(envelope["payload"]).replace(b'"1.0"', b'"2.0"')
+    envelope["payload"] = base64.b64encode(payload).decode()
+    (bundle / "attestation.json").write_text(json.dumps(envelope))
+    assert "changed after signing" in cli("verify", bundle, "--trust", public).stderr
+
+    body = "".join(private.read_text().split("PRIVATE KEY-----")[1].split("-----")[0].split())
+    assert body[-20:] not in cli("sign", bundle, "--key", body).stderr
+
+
+def test_pubkey_overwrites_nothing_and_makes_no_key(cli, key, other_key, monkeypatch):
+    assert "name the key" in cli("pubkey").stderr
+    monkeypatch.setenv("KBUILD_SIGNING_KEY", key.private.read_text())
+    assert cli("pubkey", "--json").json["pem"] == key.public.read_text()
+    assert cli("pubkey", "--out", other_key.public).status == 2
+    assert other_key.public.read_bytes() == other_key.signer.public_pem
+
+
+def test_verifying_imports_no_key_stores_library(bundle, key):
+    code = "import kbuild, sys; kbuild.verify(sys.argv[1], trust=sys.argv[2]); print(*sys.modules)"
+    modules = run(sys.executable, "-c", code, bundle, key.public).stdout.split()
+    assert "securesystemslib.signer" not in modules
 
 
 @pytest.mark.parametrize(
@@ -85,6 +128,8 @@ def test_a_key_saved_by_an_editor_is_the_same_key(bundle, key, tmp_path, save):
     [
         (("-algorithm", "ed25519", "-aes128", "-pass", "pass:word"), "passphrase"),
         (("-algorithm", "ed448"), "not an Ed25519 key"),
+        (("-algorithm", "ec", "-pkeyopt", "ec_paramgen_curve:P-384"), "or an ECDSA P-256 key"),
+        (("-algorithm", "ec", "-pkeyopt", "ec_paramgen_curve:secp256k1"), "or an ECDSA P-256 key"),
         (("-algorithm", "ed25519", "-outform", "DER"), "PEM form"),
     ],
 )

@@ -27,6 +27,7 @@ from kbuild.resolver.resolve import resolve
 from kbuild.resolver.verified import VerifiedBundle
 from kbuild.trust.choice import choose_signer
 from kbuild.trust.keys import SigningKey, generate_private_pem, parse_signing_key
+from kbuild.trust.secrets import withhold_credentials_of
 
 if TYPE_CHECKING:
     from kbuild.checker.checking import CheckResult
@@ -62,6 +63,8 @@ def build(
 ) -> BuildResult:
     """Compile, sign and verify a bundle. `out` changes only once all of that has succeeded."""
     progress = progress or Progress()
+    if key is not None:
+        withhold_credentials_of(key)  # planning may start nvcc
     # Whatever can be refused is refused before the first compile.
     loaded = find_recipe(default_recipe() if recipe is None else recipe)
     settings = settings_for(

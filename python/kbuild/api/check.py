@@ -24,7 +24,7 @@ from kbuild.recipe.model import Recipe
 from kbuild.recipe.pyproject import RECIPE
 from kbuild.resolver.coverage import check_declarations
 from kbuild.spelling import several, split_names, suggestion
-from kbuild.trust.choice import KeyPaths, choose_signer, named_signers, trusted_keys
+from kbuild.trust.choice import KeyPaths, choose_signer, named_signers, public_half, trusted_keys
 from kbuild.trust.envelope import seal
 from kbuild.trust.keys import SigningKey
 from kbuild.trust.statement import ATTESTATION, CheckRecord, encode_statement
@@ -79,7 +79,7 @@ def examine(
         raise InvalidUsage("a record goes into a bundle's folder; check that, then make the wheel")
 
     bundle = _read(place)
-    named = [Path(each) for each in ([keys] if isinstance(keys, str | os.PathLike) else keys)]
+    named = [os.fspath(each) for each in ([keys] if isinstance(keys, str | os.PathLike) else keys)]
     signers = _signers(bundle, named, notice) if record else []
     _require_trust(bundle, place, trust, signers)
     chosen = _chosen_units(bundle, units)
@@ -117,7 +117,7 @@ def _read(place: Path) -> SoundBundle:
 
 
 def _signers(
-    bundle: SoundBundle, named: Sequence[Path], notice: Callable[[str], None]
+    bundle: SoundBundle, named: Sequence[str], notice: Callable[[str], None]
 ) -> list[SigningKey]:
     """An unsigned bundle stays so unless a key is named: it is waiting for a later job."""
     if named:
@@ -140,7 +140,7 @@ def _require_trust(
         bundle.envelope.signer(trusted_keys(trust, subject=place), "the bundle")
     elif bundle.envelope.signatures:
         own_key = locations.INSTALLED_KEY if place == locations.INSTALLED_BUNDLE else None
-        own = [each.public for each in signers or named_signers([])]
+        own = [each.public for each in signers] or filter(None, [public_half(None)])
         trusted = trusted_keys(None, subject=place, own_key=own_key)
         bundle.envelope.signer([*trusted, *own], "the bundle")
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kbuild.errors import BuildFailed
+from kbuild.trust.secrets import without_secrets
 
 # Compilers and CMake take inputs from these, which no digest would record.
 _HIDDEN_INPUTS = (
@@ -17,7 +18,6 @@ _HIDDEN_INPUTS = (
     *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES"),
     *("INCLUDES", "SYSTEM_INCLUDES", "LIBRARIES", "PTXAS_FLAGS", "CUDAFE_FLAGS"),
 )
-# KBUILD_SIGNING_KEY may hold a key, and a launcher may log or send on its environment.
 _WITHHELD = (*_HIDDEN_INPUTS, "KBUILD_")
 
 # cicc and ptxas allocate heavily. A heap that grows in large steps halves their page faults.
@@ -81,7 +81,8 @@ def running(
 
 
 def _environment() -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+    harmless = without_secrets(os.environ)  # a launcher may log or send on its environment
+    kept = {name: value for name, value in harmless.items() if not name.startswith(_WITHHELD)}
     # SOURCE_DATE_EPOCH fixes __DATE__ and __TIME__.
     fixed = {"LC_ALL": "C", "TZ": "UTC", "SOURCE_DATE_EPOCH": "0"}
     return ALLOCATOR_TUNING | kept | fixed | _NO_GUESSING

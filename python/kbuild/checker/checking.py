@@ -31,7 +31,6 @@ from kbuild.errors import (
 )
 from kbuild.recipe.model import Call, Recipe
 from kbuild.targets.arch import Arch
-from kbuild.trust.choice import SIGNING_KEY_VARIABLE
 from kbuild.trust.keys import generate_private_pem, parse_signing_key
 from kbuild.trust.statement import ATTESTATION, CheckRecord
 
@@ -124,7 +123,7 @@ def check_calls(
             calls = in_recipe.call_records if in_recipe else {}
             for export, signature in () if check.failed else manifest.calls.items():
                 announce(f"checking {export}")
-                with session(settings, _without_the_key()) as running:
+                with session(settings) as running:
                     job = Assignment(
                         manifest=manifest,
                         library=str(folder / manifest.library),
@@ -167,7 +166,7 @@ def check_command(
         report = run_command(
             command,
             replace(settings, watched=str(folder)),
-            environment=_without_the_key()
+            environment=dict(os.environ)
             | {BUNDLE_VARIABLE: str(folder), TRUST_VARIABLE: str(public)},
             stdout=stdout,
             timeout=timeout,
@@ -257,10 +256,6 @@ def _as_finding(error: KbuildError) -> Finding:
     if isinstance(error, KernelFault):
         return Finding(error.kind, error.kernel, error.file, error.line, error.reason)
     return Finding(error.kind, None, None, None, str(error))
-
-
-def _without_the_key() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name != SIGNING_KEY_VARIABLE}
 
 
 @contextmanager

@@ -17,6 +17,7 @@ import msgspec
 from kbuild.checker.report import RunReport, report_of
 from kbuild.checker.settings import RunSettings, as_lines
 from kbuild.errors import InvalidUsage, SystemFailure
+from kbuild.trust.secrets import without_secrets
 
 SETTINGS_VARIABLE = "KBUILD_VIRTUAL_GPU"
 ENGINE = "libkbuild_gpu.so"
@@ -66,7 +67,7 @@ def session(
             "LD_PRELOAD": ":".join(filter(None, preloaded)),
             SETTINGS_VARIABLE: as_lines(engine),
         }
-        yield Session({**environment, **added}, journal)
+        yield Session(without_secrets(environment) | added, journal)
 
 
 def run_command(

@@ -16,7 +16,7 @@ from kbuild.cli.plan import plan_facts, size_of
 )
 @choice_options
 @click.option("--out", default="build/bundle", show_default=True, metavar="DIR", help="The bundle.")
-@click.option("--key", metavar="PEM", help="Sign with this key, not the development key.")
+@click.option("--key", metavar="PEM|URI", help="Sign with this key, not the development key.")
 @click.option("--unsigned", is_flag=True, help="Leave signing to a later job.")
 @click.option("--jobs", "-j", type=int, metavar="N", help="Compiles at once.  [default: what fits]")
 @click.option("--launcher", metavar="PROGRAM", help="Compile through this, such as sccache.")

@@ -36,7 +36,7 @@ _KERNELS_LISTED = 20
     help="For each call (90), or for the command (none).",
 )
 @click.option("--record", is_flag=True, help="Write the result into the bundle, and sign again.")
-@click.option("--key", "keys", metavar="PEM", multiple=True, help="Sign the record with this key.")
+@click.option("--key", "keys", metavar="PEM|URI", multiple=True, help="Sign the record with it.")
 @click.option("--trust", metavar="PEM", multiple=True, help="It must be signed by this key now.")
 def command(words: tuple[str, ...], trust: tuple[str, ...], **asked: Any) -> Answer:
     """Run a bundle's kernels on the virtual GPU.

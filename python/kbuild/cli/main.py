@@ -13,7 +13,7 @@ from kbuild.errors import InternalError, Interrupted, InvalidUsage, KbuildError,
 COMMANDS = (
     *("init", "plan", "build", "verify", "inspect", "diff", "admit"),
     *("run", "check"),
-    *("keygen", "sign", "merge", "wheel", "vendor", "cache"),
+    *("keygen", "pubkey", "sign", "merge", "wheel", "vendor", "cache"),
 )
 
 

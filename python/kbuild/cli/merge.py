@@ -10,7 +10,7 @@ from kbuild.cli.common import Answer, kbuild_command
 @kbuild_command(example="kbuild merge parts/* --out bundle")
 @click.argument("parts", metavar="BUNDLE...", type=Path, nargs=-1, required=True)
 @click.option("--out", type=Path, required=True, metavar="DIR", help="The merged bundle.")
-@click.option("--key", metavar="PEM", help="Sign the result with this private key.")
+@click.option("--key", metavar="PEM|URI", help="Sign the result with this private key.")
 @click.option("--unsigned", is_flag=True, help="Do not sign, even with KBUILD_SIGNING_KEY set.")
 @click.option("--trust", metavar="PEM", multiple=True, help="Each part must be signed by this key.")
 def command(

@@ -9,7 +9,7 @@ from kbuild.cli.common import Answer, kbuild_command
 
 @kbuild_command(example="kbuild sign bundle --key release.pem")
 @click.argument("path", metavar="BUNDLE|WHEEL", type=Path)
-@click.option("--key", "keys", metavar="PEM", multiple=True, help="A private key; repeatable.")
+@click.option("--key", "keys", metavar="PEM|URI", multiple=True, help="A private key; repeatable.")
 @click.option("--trust", metavar="PEM", multiple=True, help="It must be signed by this key now.")
 def command(path: Path, keys: tuple[str, ...], trust: tuple[str, ...]) -> Answer:
     """Sign a bundle or a wheel in place, replacing its signatures.

@@ -16,7 +16,7 @@ from kbuild.cli.common import Answer, kbuild_command, tell
 @click.option(
     "--out", type=Path, default="dist", show_default=True, metavar="DIR", help="Where it goes."
 )
-@click.option("--key", metavar="PEM", help="Sign the wheel with this private key.")
+@click.option("--key", metavar="PEM|URI", help="Sign the wheel with this private key.")
 @click.option("--unsigned", is_flag=True, help="Leave the signing to a later `kbuild sign`.")
 @click.option("--trust", metavar="PEM", multiple=True, help="A key that signed the bundle.")
 def command(bundle: Path, out: Path, trust: tuple[str, ...], **options: Any) -> Answer:

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlparse
 
 from kbuild.errors import BadSignature, InvalidUsage
 from kbuild.files.atomic import create_file, replacing_file
@@ -10,12 +12,16 @@ from kbuild.files.sets import lies_inside
 from kbuild.locations import StrPath, config_folder
 from kbuild.trust import keys
 from kbuild.trust.keys import PublicKey, SigningKey
+from kbuild.trust.secrets import SIGNING_KEY_VARIABLE
 
-SIGNING_KEY_VARIABLE = "KBUILD_SIGNING_KEY"
+if TYPE_CHECKING:
+    from kbuild.trust.stores import StoredKey
+
 TRUST_VARIABLE = "KBUILD_TRUST"
 
 # What other programs leave beside a file, under its name: macOS's attributes, Emacs's lock.
 _COMPANIONS = ("._", ".#")
+_FILE_URI = "file2:"  # securesystemslib's name for a key file
 
 KeyPaths = StrPath | Iterable[StrPath]
 
@@ -49,15 +55,12 @@ def trusted_keys(
 
 def named_signers(paths: Sequence[str | Path]) -> list[SigningKey]:
     """The keys that are named, else that of KBUILD_SIGNING_KEY, else none."""
-    if paths:
-        return [keys.load_signing_key(path) for path in paths]
-    setting = os.environ.get(SIGNING_KEY_VARIABLE)
-    if not setting:
-        return []
-    # CI systems hand over a secret as text; taking it so keeps the key off the runner's disk.
-    if "-----BEGIN" in setting:
-        return [keys.parse_signing_key(os.fsencode(setting), SIGNING_KEY_VARIABLE)]
-    return [keys.load_signing_key(setting)]
+    return [key if isinstance(key, SigningKey) else key.unlock() for key in _named(paths)]
+
+
+def public_half(path: str | Path | None) -> PublicKey | None:
+    """Of the key that `named_signers` would give. A token seldom needs its PIN for this."""
+    return next((key.public for key in _named([] if path is None else [path])), None)
 
 
 def choose_signer(path: str | Path | None) -> tuple[SigningKey, str | None]:
@@ -83,6 +86,29 @@ def development_key() -> tuple[SigningKey, bool]:
         with replacing_file(public) as file:
             file.write(signer.public_pem)
     return signer, created
+
+
+def _named(paths: Sequence[str | Path]) -> "list[SigningKey | StoredKey]":
+    if paths:
+        return [_open(os.fspath(path)) for path in paths]
+    setting = os.environ.get(SIGNING_KEY_VARIABLE)
+    if not setting:
+        return []
+    # CI systems hand over a secret as text; taking it so keeps the key off the runner's disk.
+    if "-----BEGIN" in setting:
+        return [keys.parse_signing_key(os.fsencode(setting), SIGNING_KEY_VARIABLE)]
+    return [_open(setting)]
+
+
+def _open(name: str) -> "SigningKey | StoredKey":
+    if keys.is_in_a_store(name):
+        from kbuild.trust.stores import StoredKey  # which imports each store's library
+
+        return StoredKey(name)
+    if name.startswith(_FILE_URI) and not os.access(name, os.F_OK):
+        folder = os.environ.get("CRYPTO_SIGNER_PATH_PREFIX", "")
+        return keys.load_signing_key(Path(folder, urlparse(name).path))
+    return keys.load_signing_key(name)
 
 
 def _development_key_file() -> Path:

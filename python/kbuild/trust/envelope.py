@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
 import msgspec
-from securesystemslib import dsse
 
 from kbuild.errors import BadSignature, InvalidArtifact
 from kbuild.files.sets import FileSet
@@ -45,13 +44,14 @@ class Envelope(msgspec.Struct, frozen=True, rename="camel"):
     def signed(self, signers: Iterable[SigningKey], *, keep: bool = False) -> "Envelope":
         """With these keys' signatures in place of the earlier ones, or beside them."""
         message = self._message()
-        made = (key.signer.sign(message) for key in signers)
-        new = [_Signature(keyid=each.keyid, sig=bytes.fromhex(each.signature)) for each in made]
-        # Ed25519 is deterministic, so a key that signs again replaces its own signature.
-        distinct = {each.sig: each for each in (*(self.signatures if keep else ()), *new)}
-        if len(distinct) > MAX_SIGNATURES:
+        signatures = list({each.sig: each for each in self.signatures}.values()) if keep else []
+        for key in signers:
+            # A key that signs again replaces its own signature, which a token never repeats.
+            signatures = [each for each in signatures if not key.public.made(each.sig, message)]
+            signatures.append(_Signature(keyid=key.public.key_id, sig=key.sign(message)))
+        if len(signatures) > MAX_SIGNATURES:
             raise InvalidArtifact("the attestation", _TOO_MANY)
-        signatures = sorted(distinct.values(), key=lambda each: each.keyid or "")
+        signatures.sort(key=lambda each: each.keyid or "")
         return Envelope(self.payload, self.payload_type, tuple(signatures))
 
     def signer(self, trusted: Sequence[PublicKey], subject: str) -> PublicKey:
@@ -86,7 +86,8 @@ class Envelope(msgspec.Struct, frozen=True, rename="camel"):
         return data
 
     def _message(self) -> bytes:
-        return dsse.Envelope(self.payload, self.payload_type, {}).pae()
+        kind = self.payload_type.encode()
+        return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(self.payload), self.payload)
 
 
 def seal(payload: bytes, signers: Iterable[SigningKey]) -> bytes:

@@ -1,14 +1,18 @@
-"""Ed25519 keys in PEM. Nothing here puts a private key into a message or a repr."""
+"""Ed25519 and ECDSA P-256 keys in PEM. Nothing here puts a private key into a message or a repr."""
 
+import hashlib
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from securesystemslib.signer import CryptoSigner, SSlibKey  # type: ignore[attr-defined]
+from cryptography.hazmat.primitives.hashes import SHA256
+from securesystemslib.formats import encode_canonical
 
 from kbuild.errors import UnreadableInput
 
@@ -21,7 +25,10 @@ _PUBLIC_BLOCK = re.compile(
 )
 _PRIVATE_BLOCK = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s+[A-Za-z0-9+/]{32}")
 # A private key pasted where a path belongs: as PEM, as its body alone, or base64-encoded again.
-_PASTED_SECRET = re.compile(r"PRIVATE KEY|MC4CAQAw|LS0tLS1CRUdJTi|IyBrYnVpbGQg")
+_PASTED_SECRET = re.compile(
+    r"PRIVATE KEY|MC4CAQAw|MIGHAgEAMBMG|MHcCAQEE|LS0tLS1CRUdJTi|IyBrYnVpbGQg"
+)
+_STORE_URI = re.compile(r"(hsm|awskms|gcpkms|azurekms|hv|gnupg|tkey|pkcs11):")
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,7 @@ class PublicKey:
     key_id: str
     development: bool
     pem: bytes = field(repr=False)
-    verifier: Ed25519PublicKey = field(repr=False, compare=False)
+    verifier: Ed25519PublicKey | ec.EllipticCurvePublicKey = field(repr=False, compare=False)
 
     @property
     def facts(self) -> dict[str, object]:
@@ -37,7 +44,10 @@ class PublicKey:
 
     def made(self, signature: bytes, message: bytes) -> bool:
         try:
-            self.verifier.verify(signature, message)
+            if isinstance(self.verifier, Ed25519PublicKey):
+                self.verifier.verify(signature, message)
+            else:
+                self.verifier.verify(signature, message, ec.ECDSA(SHA256()))
         except InvalidSignature:
             return False
         return True
@@ -49,7 +59,7 @@ class PublicKey:
 @dataclass(frozen=True)
 class SigningKey:
     public: PublicKey
-    signer: CryptoSigner = field(repr=False, compare=False)
+    sign: Callable[[bytes], bytes] = field(repr=False, compare=False)
 
     @property
     def public_pem(self) -> bytes:
@@ -57,7 +67,9 @@ class SigningKey:
 
 
 def generate_private_pem(*, development: bool = False) -> bytes:
-    pem = CryptoSigner(Ed25519PrivateKey.generate()).private_bytes
+    pem = Ed25519PrivateKey.generate().private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
     return _DEVELOPMENT_MARK + pem if development else pem
 
 
@@ -79,10 +91,13 @@ def parse_signing_key(pem: bytes, source: str) -> SigningKey:
         if _PUBLIC_BLOCK.search(pem):
             reason = "this is a public key; signing needs the private one"
     else:
+        public = public_key(private.public_key(), source, _DEVELOPMENT_MARK.strip() in pem)
         if isinstance(private, Ed25519PrivateKey):
-            development = _DEVELOPMENT_MARK.strip() in pem
-            return SigningKey(_public_key(private.public_key(), development), CryptoSigner(private))
-        reason = "it is not an Ed25519 key; `kbuild keygen` makes one"
+            return SigningKey(public, private.sign)
+        assert isinstance(private, ec.EllipticCurvePrivateKey)
+        # By RFC 6979, so that the same inputs and key still give the same bytes.
+        scheme = ec.ECDSA(SHA256(), deterministic_signing=True)
+        return SigningKey(public, lambda message: private.sign(message, scheme))
     # Raised out here, so that no chained error can quote the file.
     raise UnreadableInput(source, reason)
 
@@ -90,7 +105,7 @@ def parse_signing_key(pem: bytes, source: str) -> SigningKey:
 def parse_public_keys(pem: bytes, source: str) -> list[PublicKey]:
     if holds_private_key(pem):
         raise UnreadableInput(
-            source, "this is a private key; trust its public half (`openssl pkey -pubout`)"
+            source, "this is a private key; trust its public half (`kbuild pubkey`)"
         )
     keys = []
     for mark, block in _PUBLIC_BLOCK.findall(pem):
@@ -98,9 +113,7 @@ def parse_public_keys(pem: bytes, source: str) -> list[PublicKey]:
             key = serialization.load_pem_public_key(block)
         except (ValueError, UnsupportedAlgorithm) as error:
             raise UnreadableInput(source, "a public key in it is damaged") from error
-        if not isinstance(key, Ed25519PublicKey):
-            raise UnreadableInput(source, "it is not an Ed25519 key")
-        keys.append(_public_key(key, development=bool(mark)))
+        keys.append(public_key(key, source, development=bool(mark)))
     if not keys:
         raise UnreadableInput(source, "it holds no public key in PEM form (ASCII or UTF-8 text)")
     return keys
@@ -110,19 +123,40 @@ def holds_private_key(data: bytes) -> bool:
     return bool(_PRIVATE_BLOCK.search(data))
 
 
+def is_in_a_store(name: str | Path) -> bool:
+    """Whether it is the URI of a token or a service. A file of that very name comes first."""
+    return bool(_STORE_URI.match(os.fspath(name))) and not os.access(name, os.F_OK)
+
+
 def key_path(path: str | Path) -> Path:
     """Keeps a key that was given in place of a path out of the message about a missing file."""
     if _PASTED_SECRET.search(str(path)):
         raise UnreadableInput("the key", "a private key was given where a file's path belongs")
+    if is_in_a_store(path):
+        raise UnreadableInput("the key", "a URI cannot be trusted; `kbuild pubkey` makes its file")
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
-def _public_key(key: Ed25519PublicKey, development: bool) -> PublicKey:
+def public_key(key: object, source: str, development: bool = False) -> PublicKey:
+    is_p256 = isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP256R1)
+    if not (is_p256 or isinstance(key, Ed25519PublicKey)):
+        reason = "it is not an Ed25519 key or an ECDSA P-256 key; `kbuild keygen` makes one"
+        raise UnreadableInput(source, reason)
+    assert isinstance(key, Ed25519PublicKey | ec.EllipticCurvePublicKey)
     pem = key.public_bytes(
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     )
-    mark = _DEVELOPMENT_MARK if development else b""
-    return PublicKey(SSlibKey.from_crypto(key).keyid, development, mark + pem, key)
+    if isinstance(key, Ed25519PublicKey):
+        key_id = _key_id("ed25519", "ed25519", key.public_bytes_raw().hex())
+    else:
+        key_id = _key_id("ecdsa", "ecdsa-sha2-nistp256", pem.decode())
+    return PublicKey(key_id, development, _DEVELOPMENT_MARK * development + pem, key)
+
+
+def _key_id(kind: str, scheme: str, value: str) -> str:
+    """securesystemslib's, whose signers would bring every store's library into each `verify`."""
+    described = encode_canonical({"keytype": kind, "scheme": scheme, "keyval": {"public": value}})
+    return hashlib.sha256(str(described).encode()).hexdigest()
 
 
 def _read(path: str | Path) -> bytes:
