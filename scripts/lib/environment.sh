@@ -31,17 +31,17 @@ development_environment() {
     .venv/bin/python -m pip install --quiet --group dev --editable '.[build]'
     echo "$inputs" >.venv/inputs
   fi
-  export PATH="$PWD/.venv/bin:$PATH:$PWD/.venv/programs/bin"
+  export PATH="$PWD/.venv/bin:$PATH:${CARGO_HOME:-$HOME/.cargo}/bin:$PWD/.venv/programs/bin"
 }
 
 # Programs that a few tests need and the package index lacks. Without them those tests are
 # skipped, except in CI, where they fail.
 test_programs() {
-  local programs=$PWD/.venv/programs
-  if ! installed redis-server actionlint cosign && installed micromamba; then
+  local programs=$PWD/.venv/programs wanted=(redis-server actionlint 'cosign>=3.0.4')
+  installed cargo || wanted+=(rust)
+  if ! installed redis-server actionlint cosign cargo && installed micromamba; then
     echo "== installing programs for the tests from conda-forge"
-    micromamba create --quiet --yes --prefix "$programs" --channel conda-forge \
-      redis-server actionlint 'cosign>=3.0.4'
+    micromamba create --quiet --yes --prefix "$programs" --channel conda-forge "${wanted[@]}"
   fi
   if ! installed softhsm2-util && installed apt-get; then
     echo "== unpacking SoftHSM"

@@ -22,6 +22,7 @@ from tests.support.faults import DIST_INFO
 from tests.support.programs import run
 
 AWKWARD = "os=linux,cuda=13 två #1"
+KBUILD = f"kbuild>={importlib.metadata.version('kbuild')}"
 
 
 @pytest.fixture
@@ -68,7 +69,7 @@ def run_a_c_program(bundle, folder):
 )
 def test_a_wheel_requires_the_cuda_libraries_that_it_links(make_wheel, needing, sonames, wanted):
     made = make_wheel(needing(*sonames.split()), "--unsigned", "--json")
-    assert requirements(made) == set(map(Requirement, ["kbuild>=0.1", *wanted.split()]))
+    assert requirements(made) == set(map(Requirement, [KBUILD, *wanted.split()]))
 
 
 def test_the_authors_word_replaces_ours_and_is_asked_for_where_we_have_none(make_wheel, needing):
@@ -78,7 +79,7 @@ def test_the_authors_word_replaces_ours_and_is_asked_for_where_we_have_none(make
 
     given = ["NVIDIA_cublas>=13.1", "nvidia-cufft-cu11"]
     made = make_wheel(bundle, "--unsigned", "--json", *(f"--requires={each}" for each in given))
-    assert requirements(made) == set(map(Requirement, ["kbuild>=0.1", *given]))
+    assert requirements(made) == set(map(Requirement, [KBUILD, *given]))
 
 
 def test_the_table_agrees_with_published_wheels():

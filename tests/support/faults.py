@@ -17,6 +17,7 @@ __attribute__((constructor)) static void trip(void) {
 LISTED = (
     *("libalpha.so", "libbeta.so", "alpha.manifest.toml", "beta.manifest.toml"),
     *("demo.pc", "sbom.cdx.json", "include/demo.h", "licenses/demo/LICENSE"),
+    *("cmake/demoConfig.cmake", "cmake/demoConfigVersion.cmake"),
 )
 DIST_INFO = "demo_kernels-1.0.dist-info"
 MODULE, UNIT = "demo_kernels/__init__.py", "demo_kernels/_bundle/libalpha.so"

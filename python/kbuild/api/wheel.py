@@ -18,8 +18,9 @@ from kbuild.trust.choice import KeyPaths, choose_signer, trusted_keys
 from kbuild.trust.keys import PublicKey, SigningKey
 
 _LEFT_AS_SIGNED = (
-    "another key has signed the bundle, so its .pc file stays as it is, with no run path to "
-    "NVIDIA's wheels; for C programs, `kbuild sign` the bundle with the wheel's key first"
+    "another key has signed the bundle, so its .pc file stays as it is, as does its CMake package, "
+    "with no path to NVIDIA's wheels; for C programs, `kbuild sign` the bundle with the wheel's "
+    "key first"
 )
 
 
@@ -87,7 +88,7 @@ def finish_own_wheel(path: Path, bundle: Path | None, signer: SigningKey) -> lis
 def as_packed(
     bundle: SoundBundle, signer: SigningKey | None, trusted: Sequence[PublicKey]
 ) -> tuple[SoundBundle, list[str]]:
-    """With an installed wheel's .pc file, unless that costs another release key's signature."""
+    """With the paths of an installed wheel, unless that costs another release key's signature."""
     packed = finding_cuda_wheels(bundle)
     if signer and packed is not bundle:
         dispensable = [signer.public, *(key for key in trusted if key.development)]

@@ -9,6 +9,7 @@ import msgspec
 
 from kbuild.binary.library import read_library
 from kbuild.bundle import layout
+from kbuild.bundle.cmake import cmake_package
 from kbuild.bundle.integrity import check_entry, check_product
 from kbuild.bundle.manifest import Manifest, bundle_digest, describe, encode_manifest
 from kbuild.bundle.note import library_name
@@ -47,7 +48,7 @@ def bundle_files(contents: BundleContents, signers: Sequence[SigningKey]) -> dic
     check_product(product, manifests)
     materials = tuple(sorted(set(contents.materials), key=msgspec.json.encode))
 
-    files = _accompanying(contents.files)
+    files = _accompanying(contents.files) | cmake_package(product, manifests)
     for manifest in manifests:
         files[manifest.library] = contents.libraries[manifest.unit]
         files[layout.manifest_name(manifest.unit)] = encode_manifest(manifest)

@@ -109,7 +109,8 @@ def check_product(product: Product, manifests: Sequence[Manifest]) -> None:
 def _check_layout(statement: Statement) -> None:
     """However well signed, a stray library would be found by the dynamic linker."""
     core = layout.core_files(statement.product.name, statement.product.units)
-    for name in sorted(core ^ statement.files.keys()):
+    optional = set(layout.cmake_names(statement.product.name))
+    for name in sorted((core ^ statement.files.keys()) - optional):
         if name in core:
             raise ArtifactMismatch(name, "a bundle needs it, and the attestation does not list it")
         if not layout.is_accompanying(name):

@@ -26,6 +26,11 @@ def pkg_config_name(bundle: str) -> str:
     return f"{bundle}.pc"
 
 
+def cmake_names(bundle: str) -> tuple[str, str]:
+    """The CMake package and its version file, which the bundles of release 0.1 lack."""
+    return f"cmake/{bundle}Config.cmake", f"cmake/{bundle}ConfigVersion.cmake"
+
+
 def core_files(bundle: str, units: Iterable[str]) -> set[str]:
     """What a bundle of these units must hold, beside its attestation."""
     per_unit = {name(unit) for unit in units for name in (library_name, manifest_name)}
@@ -33,5 +38,5 @@ def core_files(bundle: str, units: Iterable[str]) -> set[str]:
 
 
 def is_accompanying(path: str) -> bool:
-    """Headers and licences: the only other files that a bundle may hold."""
+    """Headers and licences: the only files in a bundle that its author names."""
     return bool(_ACCOMPANYING.fullmatch(path)) and stays_inside(path)

@@ -1,6 +1,7 @@
 """A bundle as a Python distribution under its author's own name."""
 
 from collections.abc import Sequence
+from importlib import metadata
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -16,9 +17,6 @@ from kbuild.errors import InvalidUsage
 from kbuild.files.sets import in_memory
 from kbuild.packaging.names import NAME_RULE, package_name
 from kbuild.trust.statement import Product
-
-# The first release with the public functions that the generated module calls.
-_NEEDS_KBUILD = "kbuild>=0.1"
 
 _MODULE = '''\
 """The CUDA kernels of {name} {version}, as a signed kbuild bundle."""
@@ -65,7 +63,9 @@ def make_distribution(
     tag = f"py3-none-{platform_tag(bundle.manifests)}"
     dist_info = f"{package}-{version}.dist-info"
     given = [_requirement(text) for text in requires]
-    requirements = with_cuda_wheels([_NEEDS_KBUILD], bundle.manifests, given, "with --requires")
+    # An earlier release refuses the files and the manifest keys that it does not know.
+    reader = f"kbuild>={Version(metadata.version('kbuild')).public}"
+    requirements = with_cuda_wheels([reader], bundle.manifests, given, "with --requires")
     files = {
         f"{package}/__init__.py": _module(product),
         f"{dist_info}/METADATA": _headers(

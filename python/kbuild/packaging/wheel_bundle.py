@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from kbuild.bundle.cmake import cmake_package
 from kbuild.bundle.layout import PACKAGED_BUNDLE, PACKAGED_KEY, pkg_config_name
 from kbuild.bundle.pkgconfig import pkg_config_file
 from kbuild.bundle.reader import SoundBundle
@@ -16,20 +17,23 @@ from kbuild.trust.statement import ATTESTATION, encode_statement
 
 
 def finding_cuda_wheels(bundle: SoundBundle) -> SoundBundle:
-    """With a .pc file whose run path leads to the CUDA wheels. If that is new, it is unsigned.
+    """With a .pc file and a CMake package that lead to the CUDA wheels. If new, it is unsigned.
 
     A loose bundle gets no such path: two folders above it, anybody may be able to write.
     """
     wheels = (wheel for _, wheel in needed_wheels(bundle.manifests) if wheel)
     folders = sorted({f"../../{wheel.folder}" for wheel in wheels})
-    name = pkg_config_name(bundle.statement.product.name)
-    text = pkg_config_file(bundle.statement.product, folders)
-    if not folders or text == bundle.files[name]:
+    product = bundle.statement.product
+    wanted = cmake_package(product, bundle.manifests, folders)
+    wanted[pkg_config_name(product.name)] = pkg_config_file(product, folders)
+    changed = {name: text for name, text in wanted.items() if bundle.files.get(name, text) != text}
+    if not folders or not changed:
         return bundle
-    digests = {**bundle.statement.files, name: hashlib.sha256(text).hexdigest()}
+    digests = dict(bundle.statement.files)
+    digests |= {name: hashlib.sha256(text).hexdigest() for name, text in changed.items()}
     statement = replace(bundle.statement, files=digests)
     envelope = Envelope(encode_statement(statement), PAYLOAD_TYPE)
-    return SoundBundle(envelope, statement, bundle.files | {name: text}, bundle.units)
+    return SoundBundle(envelope, statement, bundle.files | changed, bundle.units)
 
 
 def with_bundle(
