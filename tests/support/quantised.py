@@ -177,6 +177,20 @@ class Quantised:
             self.dense[key] = np.stack([dense for _, dense in made])[..., order]
             self.bias[key] = stored["bias"][:, order]
 
+    def restack(self, gate_up, down, *, transposed=False):
+        """Mixtral's experts as one tensor for each leaf. Its name is a format of that leaf."""
+        block = "model.layers.0.block_sparse_moe"
+        first = f"{block}.experts.0.w1."
+        leaves = [name.removeprefix(first) for name in self.tensors if name.startswith(first)]
+        for spelling, parts in ((gate_up, ("w1", "w3")), (down, ("w2",))):
+            for leaf in leaves:
+                modules = [[f"{block}.experts.{e}.{part}" for part in parts] for e in range(3)]
+                stack = np.stack(
+                    [np.vstack([self.tensors.pop(f"{m}.{leaf}") for m in each]) for each in modules]
+                )
+                name = spelling.format(leaf).replace("_weight", "")
+                self.tensors[f"{block}.{name}"] = stack.swapaxes(1, 2) if transposed else stack
+
     def share(self, layer, name, rank, tp):
         """A rank's matrix and bias, by the rules of tensor parallelism."""
         dense = self.dense[layer, name]

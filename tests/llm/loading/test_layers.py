@@ -111,7 +111,9 @@ def test_shards_that_fill_no_tile(tmp_path, format, width, tp):
 
 
 @pytest.mark.parametrize("tp", [1, 2])
-@pytest.mark.parametrize("format", ["gptq", "awq", "compressed", "fp8", "fp8 blocks"])
+@pytest.mark.parametrize(
+    "format", ["gptq", "gptq 8 bits", "awq", "compressed", "fp8", "fp8 blocks", "nvfp4"]
+)
 def test_experts(tmp_path, format, tp):
     check(Quantised(format, "mixtral"), tmp_path, tp)
 
@@ -119,6 +121,43 @@ def test_experts(tmp_path, format, tp):
 @pytest.mark.parametrize("tp", [1, 2])
 def test_stacked_experts_whose_gate_and_up_alternate(tmp_path, tp):
     check(Quantised("mxfp4", "gpt_oss", hidden=160, width=192), tmp_path, tp)
+
+
+@pytest.mark.parametrize("format", ["fp8 by channel", "compressed"])
+def test_granites_stacked_experts(tmp_path, format):
+    model = Quantised(format, "mixtral")
+    model.restack("input_linear.{}", "output_linear.{}")
+    check(model, tmp_path, 2)
+    del model.tensors["model.layers.0.block_sparse_moe.output_linear.weight_scale"]
+    with pytest.raises(InvalidArtifact, match=r"output_linear.*weight_scale"):
+        kbuild.load_layers(model.write(tmp_path))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("hidden", [256, 384, 512])
+def test_stacked_fp8_experts_either_way_round_even_if_one_is_square(tmp_path, hidden, transposed):
+    model = Quantised("fp8 blocks", "mixtral", hidden=hidden)
+    model.restack("experts.gate_up_proj_{}", "experts.down_proj_{}", transposed=transposed)
+    check(model, tmp_path, 2)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"input_linear.weight": (3, 512, 256), "output_linear.weight": (3, 256, 256)},
+        {f"experts.mlp.{name}": (3 * 256, 256) for name in ("w1", "v1", "w2")},
+    ],
+    ids=["Granite", "DBRX"],
+)
+def test_stacked_experts_that_the_quantiser_passed_over_come_as_stored(tmp_path, shapes):
+    model = Quantised("gptq", "mixtral")
+    model.tensors = {name: t for name, t in model.tensors.items() if ".experts." not in name}
+    plain = {f"block_sparse_moe.{name}": np.ones(shape, "f2") for name, shape in shapes.items()}
+    model.tensors |= {f"model.layers.0.{name}": tensor for name, tensor in plain.items()}
+    assert "vllm_moe_marlin" not in kbuild.admit(model.write(tmp_path)).needs
+    layer = next(kbuild.load_layers(tmp_path))
+    assert len(layer.weights) == 4
+    assert layer.tensors.keys() >= plain.keys()
 
 
 @pytest.mark.parametrize("format", ["gptq", "fp8 blocks", "nvfp4"])

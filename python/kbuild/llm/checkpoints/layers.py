@@ -9,9 +9,9 @@ from kbuild.llm.checkpoints.families import UNLISTED
 from kbuild.llm.checkpoints.model import Attention, Experts, Projection, Span
 from kbuild.llm.checkpoints.modules import ModuleFinder
 from kbuild.llm.checkpoints.names import AttentionNames, ExpertNames, MlpNames
-from kbuild.llm.checkpoints.safetensors import FLOATS
+from kbuild.llm.checkpoints.stacks import DOWN, GATE_UP
 from kbuild.llm.checkpoints.strays import SINKS
-from kbuild.llm.formats import UNQUANTISED, Axis, Format, foreign
+from kbuild.llm.formats import Axis, Format, foreign
 from kbuild.llm.formats.weights import StoredWeight
 
 _Names = TypeVar("_Names", bound=AttentionNames | MlpNames)
@@ -58,7 +58,7 @@ class Layer:
         moe = next(filter(self._holds_experts, (usual, *names.EXPERT_BLOCKS)), usual)
         width = config.moe_intermediate_size or config.intermediate_size
         yield from self._experts(moe, width, every_expert)
-        router = self._first_stored(moe.block, (usual.router, moe.router, "gate", "router"))
+        router = self._first_stored(moe.block, (usual.router, moe.router, *names.ROUTERS))
         yield self._router(router or f"{moe.block}.{usual.router}", config.num_experts)
 
         shared = self._first_stored(moe.block, names.SHARED_EXPERTS, ".down_proj")
@@ -90,13 +90,13 @@ class Layer:
         )
         # The gate and the up projection share one launch, however they are stored.
         halves: tuple[tuple[str, Axis, tuple[str, ...]], ...] = (
-            ("gate_up_proj", "N", (gate, up)),
-            ("down_proj", "K", (down,)),
+            (GATE_UP, "N", (gate, up)),
+            (DOWN, "K", (down,)),
         )
         for name, split, parts in halves:
             spans = (Span(width),) * len(parts)
             shape = self._shape(split, spans)
-            format = self._stacked_format(block, name, shape) or self._common_format(
+            format = self._finder.stacked(self._path(block), name, shape) or self._common_format(
                 moe, parts, self._shape(split, spans[:1]), every_expert
             )
             yield Projection(
@@ -108,15 +108,6 @@ class Layer:
                 experts=experts,
                 parts=parts,
             )
-
-    def _stacked_format(self, block: str, name: str, shape: tuple[int, int]) -> Format | None:
-        tensors = self._finder.stacked(self._path(block), name)
-        if not tensors:
-            return None
-        if "weight" in tensors and tensors["weight"].dtype in FLOATS:
-            return UNQUANTISED  # families differ in the order of its axes, and no kernel reads it
-        module = self._path(f"{block}.{name}")
-        return self._finder.weight(module, shape, self._finder.declared(module), tensors).format
 
     def _common_format(
         self, moe: ExpertNames, parts: tuple[str, ...], shape: tuple[int, int], every_expert: bool
@@ -169,7 +160,7 @@ class Layer:
     def _holds_experts(self, moe: ExpertNames) -> bool:
         experts = self._path(f"{moe.block}.experts")
         first = (f"{experts}.0.{part}" for part in moe.gate_up_down)
-        return any(map(self._finder.lists, (experts, *first)))
+        return any(map(self._finder.lists, (experts, *first))) or self._finder.has_stack(experts)
 
     def _outputs(self, name: str) -> int | None:
         return self._finder.outputs(self._path(name), self._finder.tensors(self._path(name)))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kbuild.errors import InvalidArtifact
 from kbuild.llm.checkpoints.companions import check_companions
 from kbuild.llm.checkpoints.safetensors import FLOATS, TensorHeader, Tensors
+from kbuild.llm.checkpoints.stacks import DOWN, GATE_UP, find_stack
 from kbuild.llm.checkpoints.stored import (
     VALUES,
     holds_weight,
@@ -23,7 +24,6 @@ from kbuild.llm.formats.weights import StoredWeight, validate
 
 # transformers has moved the language model within multimodal checkpoints more than once.
 HEADS = ("lm_head", "language_model.lm_head")
-STACKED_LEAVES = {"": "weight", "scale": "weight_scale", "scale_inv": "weight_scale_inv"}
 _NESTED = ("model.language_model.", "language_model.model.")
 _OTHER_PREFIXES = ("model.", *_NESTED, "language_model.", "llm.model.", "")
 
@@ -85,22 +85,23 @@ class ModuleFinder:
     def lists(self, module: str) -> bool:
         return self._prefix + module in self.headers
 
-    def stacked(self, experts: str, product: str) -> Tensors:
-        """One expert's share of tensors such as `experts.down_proj_blocks`, which hold them all."""
-        tensors = self.headers.get(self._prefix + experts, {})
-        shares = {}
-        for name, tensor in tensors.items():
-            if name.startswith(product):
-                leaf = name.removeprefix(product).removeprefix("_")
-                shares[STACKED_LEAVES.get(leaf, leaf)] = TensorHeader(
-                    tensor.dtype, tensor.shape[1:]
-                )
-        if shares:
-            self._judged.add(self._prefix + experts)
-        if shares and not holds_weight(shares):
-            self._require_values(f"{self._prefix}{experts}.{product}", self.scheme.base)
-            return {}
-        return shares
+    def has_stack(self, experts: str) -> bool:
+        return any(find_stack(self.headers, self._prefix + experts, p) for p in (GATE_UP, DOWN))
+
+    def stacked(self, experts: str, product: str, shape: tuple[int, int]) -> Format | None:
+        """The format of tensors such as `experts.down_proj_blocks`, which hold all the experts."""
+        stack = find_stack(self.headers, self._prefix + experts, product)
+        if stack is None:
+            return None
+        self._judged.add(stack.holder)
+        tensors = stack.share(self.headers)
+        if not holds_weight(tensors):
+            self._require_values(stack.name, self.scheme.base)
+            return None
+        if "weight" in tensors and tensors["weight"].dtype in FLOATS:
+            return UNQUANTISED  # families differ in the order of its axes, and no kernel reads it
+        declared = self.declared(stack.name.removeprefix(self._prefix))
+        return self._read(stack.name, shape, declared, tensors).format
 
     def outputs(self, module: str, tensors: Tensors) -> int | None:
         return stored_outputs(self._if_stored(self.declared(module)), tensors) if tensors else None

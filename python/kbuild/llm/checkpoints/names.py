@@ -74,6 +74,7 @@ MLPS = (
     GATED.within("feed_forward"),
 )
 EXPERT_BLOCKS = (EXPERTS, MIXTRAL_EXPERTS, replace(EXPERTS, block="feed_forward", router="router"))
+ROUTERS = ("gate", "router", "router.layer")
 SHARED_EXPERTS = ("shared_expert", "shared_experts", "shared_mlp")
 
 

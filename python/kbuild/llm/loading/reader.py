@@ -51,7 +51,7 @@ class LayerReader:
         shape = (operation.transform and operation.transform.padded) or operation.shape
         dtype = cast("Half", _HALVES[self.report.dtype])
         # gpt-oss alternates the gate's columns with those of the up projection.
-        alternates = source.stacked and self.report.family == "gpt_oss" and len(product.spans) == 2
+        alternates = source.stack and self.report.family == "gpt_oss" and len(product.spans) == 2
         for modules, tensors in self._stored(source):
             try:
                 parts = [stored_matrix(product.format, each, self.gptq_format) for each in tensors]
@@ -68,8 +68,9 @@ class LayerReader:
         """Expert by expert."""
         for modules in source.matrices:
             tensors = [self._tensors(module.tensors) for module in modules]
-            if source.stacked:
-                for shares in zip(*tensors[0].values(), strict=True):
+            if source.stack:
+                for stored in zip(*tensors[0].values(), strict=True):
+                    shares = (each.T if source.stack.transposed else each for each in stored)
                     yield modules, [dict(zip(tensors[0], shares, strict=True))]
             else:
                 yield modules, tensors

@@ -8,8 +8,9 @@ from kbuild.errors import InvalidArtifact, UnreadableInput
 from kbuild.llm.admission.report import Operation, Report
 from kbuild.llm.checkpoints.folder import Checkpoint
 from kbuild.llm.checkpoints.model import Model, Projection
-from kbuild.llm.checkpoints.modules import HEADS, STACKED_LEAVES
+from kbuild.llm.checkpoints.modules import HEADS
 from kbuild.llm.checkpoints.safetensors import Tensors
+from kbuild.llm.checkpoints.stacks import Stack, find_stack
 from kbuild.llm.checkpoints.stored import VALUES, holds_weight
 from kbuild.llm.formats import PLAIN
 
@@ -27,7 +28,7 @@ class WeightSource(Struct, frozen=True):
     operation: Operation
     # For each expert, or for the one matrix, the modules that stand side by side in it.
     matrices: tuple[tuple[StoredModule, ...], ...]
-    stacked: bool = False  # one module holds all the experts, along a leading axis
+    stack: Stack | None = None  # where one module holds all the experts
 
 
 class LayerSource(Struct, frozen=True):
@@ -77,23 +78,24 @@ def _sources(
             return  # it may be tied to the embedding
         name = next(filter(headers.__contains__, HEADS), name)
     matrices: tuple[tuple[StoredModule, ...], ...]
-    stacked = product.experts and _stacked(headers, name, product.experts.count)
-    if stacked:
-        matrices = ((stacked,),)
-    elif product.experts:
-        block, experts = name.rpartition(".")[0], range(product.experts.count)
+    (block, _, last), stack = name.rpartition("."), None
+    if not product.experts:
+        matrices = ((_module(headers, name),),)
+    elif stack := find_stack(headers, block, last):
+        if product.format.layout == PLAIN:
+            return  # the engine takes it as it is stored
+        matrices = ((_stacked(headers, stack, product.experts.count),),)
+    else:
         matrices = tuple(
             tuple(_module(headers, f"{block}.{expert}.{part}") for part in product.parts)
-            for expert in experts
+            for expert in range(product.experts.count)
         )
-    else:
-        matrices = ((_module(headers, name),),)
     modules = [module for parts in matrices for module in parts]
     lacking = [module for module in modules if "bias" not in module.tensors]
     if 0 < len(lacking) < len(modules):
         raise InvalidArtifact(lacking[0].name, "it has no `bias`, which the other experts have")
     if product.format.layout != PLAIN:
-        yield WeightSource(product, operation, matrices, bool(stacked))
+        yield WeightSource(product, operation, matrices, stack)
 
 
 def _module(headers: Mapping[str, Tensors], name: str) -> StoredModule:
@@ -102,14 +104,10 @@ def _module(headers: Mapping[str, Tensors], name: str) -> StoredModule:
     return StoredModule(name, {leaf: f"{name}.{leaf}" for leaf in tensors})
 
 
-def _stacked(headers: Mapping[str, Tensors], name: str, experts: int) -> StoredModule | None:
-    block, _, product = name.rpartition(".")
-    tensors = {}
-    for stored, header in headers.get(block, {}).items():
-        if stored.startswith(product):
-            if header.shape[:1] != (experts,):
-                reason = f"its shape {list(header.shape)} does not start with the {experts} experts"
-                raise InvalidArtifact(f"{block}.{stored}", reason)
-            leaf = stored.removeprefix(product).removeprefix("_")
-            tensors[STACKED_LEAVES.get(leaf, leaf)] = f"{block}.{stored}"
-    return StoredModule(name, tensors) if tensors else None
+def _stacked(headers: Mapping[str, Tensors], stack: Stack, experts: int) -> StoredModule:
+    names = {leaf: f"{stack.holder}.{stored}" for leaf, stored in stack.leaves.items()}
+    for leaf, stored in stack.leaves.items():
+        if (shape := headers[stack.holder][stored].shape)[:1] != (experts,):
+            reason = f"its shape {list(shape)} does not start with the {experts} experts"
+            raise InvalidArtifact(names[leaf], reason)
+    return StoredModule(stack.name, names)
