@@ -24,13 +24,13 @@ def model(tmp_path):
     return write
 
 
-def test_the_default_plan_is_the_four_units(cli, tmp_path, monkeypatch):
+def test_the_default_plan_begins_with_the_four_units(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("KBUILD_CACHE_DIR", str(tmp_path / "cache"))
     plan = cli("plan", "--json", "--arch", "8.0 10.0f+PTX").json
     assert [unit["name"] for unit in plan["units"]][:4] == FOUR
     assert all(unit["archs"] == ["sm_80", "sm_100f"] for unit in plan["units"])
     assert plan["kernel_count"] == len(plan["summaries"])
-    assert sum(each["entry"] == "Marlin" for each in plan["summaries"]) == 330
+    assert sum(each["entry"] == "Marlin" for each in plan["summaries"]) == 450
     assert not (tmp_path / "cache").exists()
 
 
@@ -40,7 +40,7 @@ def test_units_keep_the_recipes_order_and_count_once():
 
 def test_variants_are_chosen_by_name_glob_and_unit():
     assert selected(variants="vllm_marlin:*_nvfp4_*") == {
-        "vllm_marlin": ("f16_nvfp4_g16", "bf16_nvfp4_g16")
+        "vllm_marlin": ("bf16_nvfp4_g16", "f16_nvfp4_g16")
     }
     assert list(selected(variants="f16_u4b8_g128")) == FOUR[:3]
     assert selected(variants="f16_u4b8_g128", units="marlin") == {"marlin": ("f16_u4b8_g128",)}

@@ -3,6 +3,7 @@
 import pytest
 
 import kbuild
+from kbuild.bundle.note import CallRecord, note_statement
 from kbuild.llm.ferrum import find_recipe
 from tests.support.bundles import make_bundle, make_library
 from tests.support.checkpoints import gptq, llama, qwen_moe, write_model
@@ -18,12 +19,18 @@ from tests.support.fatbins import container
         ("vllm_moe_marlin", "sm_120 compute_80", "12.1", False),
         ("vllm_moe_marlin", "compute_80 compute_120", "12.0", False),
         ("vllm_moe_marlin", "sm_80 compute_80", "B200", False),
+        ("vllm_moe_marlin_ext", "sm_80 compute_80", "RTX 5090", True),
+        ("vllm_moe_marlin_ext", "sm_120 compute_80", "RTX 5090", False),
         ("vllm_marlin", "sm_80 compute_80", "12.0", False),
     ],
 )
 def test_verify(tmp_path, key, name, images, gpu, warned):
     unit, code = find_recipe("ferrum").units[name], [container(*images.split())]
-    library = make_library(name, unit.exports, operator=unit.operator, containers=code)
+    calls = (CallRecord(export, each.text) for export, each in unit.declarations.items())
+    notes = "".join(map(note_statement, calls))
+    library = make_library(
+        name, unit.exports, operator=unit.operator, containers=code, source=notes
+    )
     bundle = make_bundle(tmp_path / "b", key, **{name: library})
     warnings = kbuild.verify(bundle, trust=key.public, gpus=gpu).warnings
     assert ["12.0 added to --arch" in warning for warning in warnings] == [True] * warned

@@ -1,11 +1,37 @@
 // The routed mixture-of-experts products, and their profile log.
 #include "operations.h"
+#include "vllm_moe_marlin/scratch.h"
 #include "weight.h"
 
 namespace kbuild {
 namespace {
 
-const WeightKind kExpertWeight{{Format::kU4B8, Format::kU4, Format::kFp8, Format::kMxfp4}, true};
+const WeightKind kExpertWeight{
+    {Format::kU4B8, Format::kU4, Format::kU8B128, Format::kFp8, Format::kNvfp4, Format::kMxfp4},
+    /*stacked=*/true,
+    /*bias=*/true};
+
+// Whether vllm_moe_marlin_ext has its format, and not vllm_moe_marlin.
+bool is_extended(const Weight& weight) {
+  if (weight.format == Format::kU8B128 || weight.format == Format::kNvfp4) return true;
+  return weight.activation == kBfloat16 && weight.format != Format::kMxfp4;
+}
+
+const CudaRuntime& runtime_for(const Weight& weight, const Exports& exports) {
+  return is_extended(weight) ? exports.ferrum_vllm_marlin_moe_ext.runtime()
+                             : exports.ferrum_vllm_marlin_moe_f16.runtime();
+}
+
+void expect_served(const Weight& weight) {
+  if (weight.format == Format::kMxfp4) {
+    if (weight.activation == kBfloat16) return;
+    refuse("weight.dtype", spell_type(kBfloat16) + ", the only type for experts of this format",
+           spell_type(weight.activation));
+  }
+  if (weight.bias && !is_extended(weight)) {
+    refuse("weight.bias", "None, since these experts take no bias in float16", "a tensor");
+  }
+}
 
 // A kbuild.packing.Routing.
 struct Routing {
@@ -30,16 +56,14 @@ struct Routing {
 };
 
 Sizes experts_needs(const Weight& weight, const Routing& routing, int multiprocessors) {
-  const std::int64_t blocks = std::int64_t{4} * multiprocessors;
-  const std::int64_t partial_sums =
-      std::min(weight.n * routing.pairs.size(), blocks * routing.block_size * 256);
-  return {blocks, routing.block_size == 8 ? 2 * partial_sums : partial_sums};
+  return {expert_locks(multiprocessors),
+          expert_partial_sums(weight.n, routing.pairs.size(), routing.block_size, multiprocessors)};
 }
 
 py::object experts_sizes(const BuiltInBundle& bundle, py::handle packed, py::handle tables) {
-  const CudaRuntime& runtime = bundle.exports.ferrum_vllm_marlin_moe_f16.runtime();
   Call call;
   const Weight weight(call, packed, kExpertWeight);
+  const CudaRuntime& runtime = runtime_for(weight, bundle.exports);
   Routing routing(call, tables);
   // For fewer tokens `route` takes blocks of 8, which alone can need more than larger ones do.
   if (routing.block_size == 16) routing.block_size = 8;
@@ -50,15 +74,11 @@ py::object experts(const BuiltInBundle& bundle, py::handle input, py::handle pac
                    py::handle tables, py::object output, py::handle locks, py::handle temporary,
                    py::handle topk_weights, bool atomic_add, bool fp32_reduce, py::handle stream) {
   const Exports& exports = bundle.exports;
-  const CudaRuntime& runtime = exports.ferrum_vllm_marlin_moe_f16.runtime();
   Call call(bundle, stream);
   const Tensor a = call.read("a", input, {kFloat16, kBfloat16}, {"rows", "K"});
   const Weight weight(call, packed, kExpertWeight);
-  const DataType served = weight.format == Format::kMxfp4 ? kBfloat16 : kFloat16;
-  if (!(weight.activation == served)) {
-    refuse("weight.dtype", spell_type(served) + ", the only type for experts of this format",
-           spell_type(weight.activation));
-  }
+  const CudaRuntime& runtime = runtime_for(weight, exports);
+  expect_served(weight);
   weight.expect_input(a);
   const Routing routing(call, tables);
   const int rows = a.extent(0);
@@ -76,7 +96,20 @@ py::object experts(const BuiltInBundle& bundle, py::handle input, py::handle pac
   }
   if (rows == 0) return output;
 
-  // The three exports differ in their two pointers after the scratch, and in has_zp.
+  if (is_extended(weight)) {
+    const int type = a.type() == kFloat16 ? FERRUM_MOE_F16 : FERRUM_MOE_BF16;
+    exports.ferrum_vllm_marlin_moe_ext(
+        type, weight.value_type, weight.global_scale ? FERRUM_MOE_BYTES : type, weight.group_size,
+        a.data(), weight.values.data<int>(), out.data(), weight.scales.data(),
+        weight.global_scale.data<float>(), weight.zeros.data<int>(), weight.bias.data(),
+        routing.pairs.data<int>(), routing.experts.data<int>(), routing.count.data<int>(),
+        factors.data<float>(), routing.block_size, workspace.data<int>(), scratch.data<float>(),
+        rows, weight.n, weight.k, routing.top_k, weight.experts, routing.pairs.extent(0),
+        needs.workspace, needs.scratch, atomic_add, fp32_reduce, call.device(), call.stream());
+    return output;
+  }
+
+  // The other three exports differ in their two pointers after the scratch, and in has_zp.
   const auto launch = [&](const auto& multiply, const Tensor& first, const Tensor& second,
                           auto... has_zero_points) {
     constexpr int kSkipAbsentExperts = 1;

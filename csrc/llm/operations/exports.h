@@ -6,6 +6,7 @@
 #include <kbuild/marlin.h>
 #include <kbuild/vllm_marlin.h>
 #include <kbuild/vllm_moe_marlin.h>
+#include <kbuild/vllm_moe_marlin_ext.h>
 #include <kbuild/vllm_paged_attention_ext.h>
 #include <kbuild/vllm_paged_attention_v2.h>
 
@@ -22,6 +23,7 @@
   X(vllm_moe_marlin, ferrum_vllm_marlin_moe_mxfp4_bf16)                                   \
   X(vllm_moe_marlin, ferrum_vllm_marlin_moe_set_profile_config)                           \
   X(vllm_moe_marlin, ferrum_vllm_marlin_moe_clear_profile_config)                         \
+  X(vllm_moe_marlin_ext, ferrum_vllm_marlin_moe_ext)                                      \
   X(vllm_paged_attention_v2, ferrum_vllm_paged_attention_v1_f16_h128_b16)                 \
   X(vllm_paged_attention_v2, ferrum_vllm_paged_attention_v1_f16_h256_b16)                 \
   X(vllm_paged_attention_v2, ferrum_vllm_paged_attention_v2_f16_h128_b16)                 \

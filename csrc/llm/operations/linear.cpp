@@ -6,7 +6,10 @@ namespace kbuild {
 namespace {
 
 const WeightKind kLinearWeight{
-    {Format::kU4B8, Format::kU4, Format::kU8B128, Format::kFp8, Format::kNvfp4}, false, true};
+    {Format::kU4B8, Format::kU4, Format::kU8B128, Format::kFp8, Format::kNvfp4},
+    /*stacked=*/false,
+    /*bias=*/true,
+    /*act_order=*/true};
 
 // The scratch holds the partial sums, then, under act-order, the reordered activations.
 std::int64_t partial_sums(int multiprocessors, int rows) {

@@ -25,6 +25,7 @@ T from_python(py::handle object, std::size_t index) {
       const char* expected = std::is_same_v<T, bool>    ? "a bool"
                              : std::is_same_v<T, float> ? "a float"
                              : std::is_same_v<T, int>   ? "an int of 32 bits"
+                             : std::is_signed_v<T>      ? "an int of 64 bits"
                                                         : "an address as an int, or None";
       refuse(name(), expected, py::repr(object).cast<std::string>());
     }

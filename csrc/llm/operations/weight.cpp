@@ -78,7 +78,7 @@ Weight::Weight(Call& call, py::handle weight, const WeightKind& kind) {
     expect_none(name, object, "this product would ignore it");
     return Tensor();
   };
-  const bool act_order = kind.bias_and_act_order && !field(weight, "perm").is_none();
+  const bool act_order = kind.act_order && !field(weight, "perm").is_none();
   perm = part("weight.perm", act_order, {kInt32}, {k});
   g_idx = part("weight.g_idx", act_order, {kInt32}, {k});
 
@@ -92,10 +92,10 @@ Weight::Weight(Call& call, py::handle weight, const WeightKind& kind) {
   }
   groups = scales.extent(-2);
   zeros = part("weight.zeros", format == Format::kU4, {kInt32}, each({experts, groups, n / 8}));
-  const bool has_bias =
-      format == Format::kMxfp4 || (kind.bias_and_act_order && !field(weight, "bias").is_none());
+  const bool has_bias = format == Format::kMxfp4 || (kind.bias && !field(weight, "bias").is_none());
   bias = part("weight.bias", has_bias, {activation}, each({experts, n}));
-  global_scale = part("weight.global_scale", format == Format::kNvfp4, {kFloat32}, {1});
+  global_scale =
+      part("weight.global_scale", format == Format::kNvfp4, {kFloat32}, each({experts, 1}));
 }
 
 void Weight::expect_input(const Tensor& a) const {

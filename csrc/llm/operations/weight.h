@@ -12,7 +12,8 @@ enum class Format { kU4B8, kU4, kU8B128, kFp8, kNvfp4, kMxfp4 };
 struct WeightKind {
   std::initializer_list<Format> formats;
   bool stacked = false;  // one matrix for each expert
-  bool bias_and_act_order = false;
+  bool bias = false;
+  bool act_order = false;
 };
 
 struct Weight {

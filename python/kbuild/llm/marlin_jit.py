@@ -8,11 +8,12 @@ from kbuild.targets.arch import Arch
 from kbuild.targets.gpus import Driver, Gpu
 from kbuild.targets.verdict import images_taken
 
-_EXPERTS, _MAJOR = "ferrum.cuda.vllm_moe_marlin", 12
+_EXPERTS = ("ferrum.cuda.vllm_moe_marlin", "ferrum.cuda.vllm_moe_marlin_ext")
+_MAJOR = 12
 
 
 def marlin_jit_warnings(unit: VerifiedUnit, gpu: Gpu, driver: Driver | None) -> list[str]:
-    if unit.manifest.operator != _EXPERTS or gpu.arch.number // 10 != _MAJOR:
+    if unit.manifest.operator not in _EXPERTS or gpu.arch.number // 10 != _MAJOR:
         return []
     taken = images_taken(unit.binary.containers, gpu, driver).values()
     older = {str(image) for image in taken if Arch.from_name(image.arch).number // 10 < _MAJOR}

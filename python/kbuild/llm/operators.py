@@ -28,6 +28,10 @@ _SOFTMAX = (
     "int? version=None"
 )
 
+_EXPERTS = {
+    "experts": f"Tensor a, {_WEIGHT}, {_ROUTING}, {_PRODUCT}, Tensor(c!) scratch, "
+    f"Tensor? topk_weights=None, {_REDUCTION}",
+}
 _ATTENTION = {
     "attention": "Tensor query, Tensor key_cache, Tensor value_cache, Tensor block_tables, "
     f"{_SEQUENCES}, {_SOFTMAX}",
@@ -46,10 +50,8 @@ _BY_UNIT = {
         "repack_block_fp8": f"Tensor weight, {_OUT}",
         "repack_block_fp8_scales": f"Tensor scales, {_OUT}",
     },
-    "vllm_moe_marlin": {
-        "experts": f"Tensor a, {_WEIGHT}, {_ROUTING}, {_PRODUCT}, Tensor(c!) scratch, "
-        f"Tensor? topk_weights=None, {_REDUCTION}",
-    },
+    "vllm_moe_marlin": _EXPERTS,
+    "vllm_moe_marlin_ext": _EXPERTS,
     "vllm_paged_attention_v2": _ATTENTION,
     "vllm_paged_attention_ext": _ATTENTION,
 }

@@ -1,7 +1,7 @@
 """The promised C interface: each export's parameters in order, with values that it accepts."""
 
 import ctypes
-from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_float, c_int, c_uint32, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_float, c_int, c_int64, c_uint32, c_void_p
 from dataclasses import dataclass
 
 
@@ -9,8 +9,12 @@ class Address(int):
     """A pointer's value. No memory is behind it: the stand-in only counts these launches."""
 
 
+class Wide(int):
+    """An int64_t."""
+
+
 NULL, DEVICE, MISALIGNED = Address(0), Address(1 << 40), Address((1 << 40) + 8)
-C_TYPES = {Address: c_void_p, int: c_int, bool: c_bool, float: c_float}
+C_TYPES = {Address: c_void_p, int: c_int, Wide: c_int64, bool: c_bool, float: c_float}
 
 F16, BF16, S8, U4, U4B8, U8B128, FE2M1F, FE4M3FN = range(1, 9)
 BIAS, ACT_ORDER, K_FULL, ZERO_POINTS, ATOMIC_ADD, FP32_REDUCE, FLOAT_ZEROS = (
@@ -118,7 +122,22 @@ INT4_EXPERTS, FP8_EXPERTS = (
     for name in ("f16", "fp8_f16")
 )
 MXFP4_EXPERTS = experts("mxfp4_bf16", pointers("b_bias b_scales"), {"group_size": 32})
-EXPERTS = (INT4_EXPERTS, FP8_EXPERTS, MXFP4_EXPERTS)
+WIDER_EXPERTS = Export(
+    "vllm_moe_marlin_ext",
+    "ferrum_vllm_marlin_moe_ext",
+    {"a_type": 1, "b_type": U4B8, "scale_type": 1, "group_size": 128}
+    | pointers("A B C b_scales")
+    | pointers("global_scales b_zeros b_bias", NULL)
+    | pointers("sorted_token_ids expert_ids num_tokens_past_padded")
+    | {"topk_weights": NULL, "moe_block_size": 16}
+    | pointers("workspace C_tmp")
+    | SHAPE
+    | {"top_k": 2, "num_experts": 4, "num_slots": 96}
+    | {"workspace_size": Wide(432), "C_tmp_size": Wide(96 * 256)}
+    | {"use_atomic_add": False, "use_fp32_reduce": True}
+    | WHERE,
+)
+EXPERTS = (INT4_EXPERTS, FP8_EXPERTS, MXFP4_EXPERTS, WIDER_EXPERTS)
 
 
 def strides(head_size):

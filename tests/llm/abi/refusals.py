@@ -157,6 +157,25 @@ MXFP4_EXPERTS = {
     "group 128": ({"group_size": 128}, "it must be 32"),
     "a group of K": ({"group_size": 256}, "it must be 32"),
 }
+NVFP4_EXPERTS = {"b_type": abi.FE2M1F, "scale_type": 2, "group_size": 16}
+WIDER_EXPERTS = {
+    "unknown a_type": ({"a_type": 2}, "a_type is 2"),
+    "unknown b_type": ({"b_type": abi.S8}, "b_type is 3"),
+    "scales of another type": ({"scale_type": 0}, "scale_type is 0"),
+    "u4 without zero points": ({"b_type": abi.U4}, "b_zeros is null"),
+    "zero points without u4": ({"b_zeros": DEVICE}, "b_zeros is only for"),
+    "NVFP4 without global scales": (NVFP4_EXPERTS, "global_scales is null"),
+    "global scales without NVFP4": ({"global_scales": DEVICE}, "only for NVFP4"),
+    "NVFP4 in groups of 32": (NVFP4_EXPERTS | {"group_size": 32}, "it must be 16"),
+    "misaligned bias": ({"b_bias": MISALIGNED}, "b_bias is not 16-byte aligned"),
+    "misaligned router weights": ({"topk_weights": MISALIGNED}, "topk_weights is not"),
+    "no experts": ({"num_experts": 0}, "num_experts is 0"),
+    "32 GiB of weights": ({"num_experts": 2**20}, "the size of B"),
+    "fewer slots than pairs": ({"num_slots": 31}, "at least 32"),
+    "too few locks": ({"workspace_size": 431}, "at least 432"),
+    "too little scratch": ({"C_tmp_size": 96 * 256 - 1}, "at least 24576"),
+    "the other unit's types": ({"a_type": 0, "scale_type": 0}, "f16_u4b8_g128 was not built"),
+}
 
 ATTENTION = {
     "negative sequences": ({"num_seqs": -1}, "num_seqs is -1"),
@@ -232,6 +251,7 @@ REFUSALS = [
     *refusals([abi.INT4_EXPERTS], BAD_EXPERT_ARGUMENT, INT4_EXPERTS),
     *refusals([abi.FP8_EXPERTS], BAD_EXPERT_ARGUMENT, FP8_EXPERTS),
     *refusals([abi.MXFP4_EXPERTS], BAD_EXPERT_ARGUMENT, MXFP4_EXPERTS),
+    *refusals([abi.WIDER_EXPERTS], BAD_EXPERT_ARGUMENT, WIDER_EXPERTS),
     *refusals([*abi.ATTENTION.values(), abi.WIDER_ATTENTION], 1, ATTENTION),
     *refusals([abi.WIDER_ATTENTION], 1, WIDER_ATTENTION),
     *refusals([abi.WIDER_ATTENTION], 2, WIDER_ATTENTION_KERNELS),

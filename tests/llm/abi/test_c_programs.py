@@ -62,8 +62,8 @@ def test_a_c_program_links_all_20_exports(all_exports):
 @pytest.mark.units
 def test_null_tensors_give_errors_and_void_exports_one_line_each(all_exports):
     reports, stderr = all_exports
-    printed = []
-    for export in (each for each in abi.COMPUTING if each is not abi.WIDER_ATTENTION):
+    printed, optional = [], (abi.WIDER_ATTENTION, abi.WIDER_EXPERTS)
+    for export in (each for each in abi.COMPUTING if each not in optional):
         status, error = reports[export.name]
         assert re.fullmatch(rf"{export.name}: \w+ is null", error)
         if export.returns_status:

@@ -62,6 +62,7 @@ def test_a_header_keeps_the_promised_names_order_and_types(export):
     if export.takes_struct:
         parameters = re.search(r"typedef struct \w+ \{(.*?);\s*\}", header, re.DOTALL)[1]
     kinds = {"int": int, "int32_t": int, "uint32_t": int, "bool": bool, "float": float}
+    kinds["int64_t"] = abi.Wide
     declared = [
         (words[-1], abi.Address if words[-2].endswith("*") else kinds[words[-2]])
         for words in map(str.split, re.split("[,;]", parameters))
@@ -70,10 +71,11 @@ def test_a_header_keeps_the_promised_names_order_and_types(export):
     assert result == ("int" if export.returns_status else "void")
 
 
-def test_a_release_has_machine_code_of_the_experts_for_sm_120(cli):
+@pytest.mark.parametrize("name", ["vllm_moe_marlin", "vllm_moe_marlin_ext"])
+def test_a_release_has_machine_code_of_the_experts_for_sm_120(cli, name):
     """Compiled at run time from older PTX, they are reported to give wrong results there."""
     archs = re.search(r"ARCH:-(.*)}", (ROOT / "scripts/release").read_text())[1]
-    [unit] = cli("plan", "--unit", "vllm_moe_marlin", "--arch", archs, "--json").json["units"]
+    [unit] = cli("plan", "--unit", name, "--arch", archs, "--json").json["units"]
     assert {"sm_120", "sm_120f"} & set(unit["archs"])
 
 

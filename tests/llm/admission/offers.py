@@ -26,6 +26,11 @@ def default_bundle(*units):
     )
 
 
+def without(unit):
+    """The default bundle as it was before it had this unit."""
+    return default_bundle(*(name for name in recipe().default_units if name != unit))
+
+
 def bundle_of(variants):
     whole = buildable()
     return replace(

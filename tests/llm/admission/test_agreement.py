@@ -45,10 +45,8 @@ class Binaries:
         values = defaultdict(int, dict.fromkeys(needed, self.memory))
         values |= {"m": rows, "k": k, "n": n, "lda": k, "group": group, "block": 16, "top_k": 2}
         if kind == "experts":
-            suffix = activation if weight in ("u4", "u4b8") else f"{weight}_{activation}"
-            export = f"ferrum_vllm_marlin_moe_{suffix}"
-            order = raw.MXFP4_EXPERTS if weight == "mxfp4" else raw.EXPERTS
-            values["has_zeros"] = int(weight == "u4")
+            export, order, types = raw.experts_export(activation, weight)
+            values |= types
         else:
             export, order = "ferrum_marlin_mm", raw.MARLIN_FIELDS
             flags = raw.HAS_ZERO_POINTS * (weight == "u4") + raw.HAS_ACT_ORDER * act_order
@@ -189,6 +187,7 @@ SYMMETRIC = formats.integers(formats.GPTQ, 4, 128, symmetric=True)
 @example("experts", "f16", SYMMETRIC, 2**16, 2**15 - 64, 1, 1)
 @example("experts", "f16", SYMMETRIC, 2**16, 2**15, 1, 1)
 @example("experts", "bf16", formats.MXFP4_FORMAT, 2880, 2880, 1, 1)
+@example("experts", "bf16", formats.NVFP4_FORMAT, 768, 2048, 2, 9)
 def test_a_shard_is_admitted_as_it_stands_exactly_if_its_entry_point_takes_it(
     offered, binaries, kind, activation, format, k, n, tp, rows
 ):
@@ -208,9 +207,7 @@ def test_a_shard_is_admitted_as_it_stands_exactly_if_its_entry_point_takes_it(
     one_group = format.group >= k * tp and format.values != "nvfp4"
     act_order = format.act_order and not one_group
     group = -1 if one_group else 0 if act_order and tp > 1 else format.group
-    can_be_asked = kind == "linear" or not (
-        format.act_order or format.values in ("u8b128", "nvfp4")
-    )
+    can_be_asked = kind == "linear" or not format.act_order
     call = (kind, activation, format.values, group, k, n)
     launch = binaries.product(*call, rows=rows, act_order=act_order) if can_be_asked else None
     taken = launch is not None

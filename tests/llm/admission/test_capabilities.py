@@ -95,7 +95,10 @@ def test_each_built_in_variant_states_exports_that_its_unit_has():
 
 
 def test_variants_that_state_neither_exports_nor_tiles_offer_the_same(tmp_path):
-    assert edited(tmp_path, r"traits\.(exports|tiles) = .*", "") == buildable()
+    """Only the units of kbuild 0.1 were ever built so."""
+    unstated = edited(tmp_path, r"traits\.(exports|tiles) = .*", "")
+    for now, then in zip(buildable().kernels, unstated.kernels, strict=True):
+        assert now == then or find_recipe().units[now.unit].declarations
 
 
 def test_the_export_is_the_one_that_the_variant_states(tmp_path, admit, refuse):

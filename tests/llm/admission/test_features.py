@@ -6,7 +6,7 @@ import kbuild
 from kbuild.errors import InvalidArtifact, InvalidUsage
 from kbuild.llm.admission.capabilities import from_recipe
 from kbuild.llm.ferrum import find_recipe
-from tests.llm.admission.offers import default_bundle
+from tests.llm.admission.offers import default_bundle, without
 from tests.llm.admission.richer import write_richer_recipe
 from tests.support.checkpoints import fp8, gpt_oss, gptq, llama, modelopt, newcomer, qwen_moe
 
@@ -64,11 +64,21 @@ def test_one_feature_does_not_stand_for_another(refuse, tmp_path):
     assert "no head size 112 for a sliding window" in refuse(odd_head, offered=windows).requirement
 
 
-@pytest.mark.parametrize("quantization", [fp8(), gptq(), gptq(bits=8), modelopt("NVFP4")])
-def test_experts_are_admitted_once_a_variant_has_their_types(admit, refuse, richer, quantization):
-    model = qwen_moe(quantization, torch_dtype="bfloat16")
-    assert "has no experts kernel for bf16" in refuse(model).requirement
-    assert "more" in admit(model, offered=richer).needs
+@pytest.mark.parametrize(
+    ("quantization", "variant"),
+    [
+        (fp8(), "bf16_fp8_g-1"),
+        (gptq(), "bf16_u4b8_g128"),
+        (gptq(sym=False), "bf16_u4_g128"),
+        (gptq(bits=8), "f16_u8b128_g128"),
+        (modelopt("NVFP4"), "f16_nvfp4_g16"),
+    ],
+)
+def test_experts_beyond_the_first_unit_go_to_the_second(admit, refuse, quantization, variant):
+    model, unit = qwen_moe(quantization), "vllm_moe_marlin_ext"
+    request = {"dtype": variant.partition("_")[0], "only": "experts"}
+    assert admit(model, **request).needs[unit] == (variant,)
+    assert refuse(model, offered=without(unit), **request).remedy.startswith("rebuild with")
 
 
 def test_a_window_is_idle_in_a_context_no_longer_than_itself(admit, refuse):
@@ -83,8 +93,8 @@ def test_a_window_is_idle_in_a_context_no_longer_than_itself(admit, refuse):
 
 
 def test_dtype_casts_the_activations_and_the_cache(admit, refuse):
+    assert refuse(llama(torch_dtype="float32")).remedy.endswith("with --dtype f16")
     model = qwen_moe(fp8(), torch_dtype="bfloat16")
-    assert refuse(model).remedy.endswith("with --dtype f16")
     report = admit(model, dtype="half")
     assert (report.dtype, report.kv_dtype) == ("f16", "f16")
     assert "the model is bf16, and the engine casts it to f16, which may overflow" in report.notes

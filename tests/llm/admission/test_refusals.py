@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from tests.llm.admission.offers import default_bundle
-from tests.support.checkpoints import config, fp8, gpt_oss, gptq, llama, qwen_moe
+from tests.support.checkpoints import config, gpt_oss, gptq, llama, qwen_moe
 
 
 def test_the_order_is_kv_type_head_size_experts_then_linear_layers(admit, refuse):
@@ -89,7 +89,7 @@ def test_a_rebuild_repeats_the_request(refuse, tmp_path):
         (llama(gptq(bits=3)), {"tp": 3}, "this part works at tensor-parallel 1, 2, 4, 8, 16 or 32"),
         (llama(), {"kv_dtype": "bf16"}, "; --kv-dtype f16 can be served"),
         (llama(torch_dtype="float32"), {}, "can be served as float16"),
-        (qwen_moe(fp8(), torch_dtype="bfloat16"), {"only": "experts"}, "served as float16"),
+        (gpt_oss(torch_dtype="float16"), {"only": "experts"}, "served as bfloat16"),
         (gpt_oss(), {}, "cannot be built; --only linear,experts asks about the rest"),
     ],
 )

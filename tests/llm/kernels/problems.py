@@ -96,10 +96,10 @@ class Problems:
     def choices(self, tokens, top_k, experts):
         return self.rng.random((tokens, experts)).argsort(axis=1)[:, :top_k]
 
-    def experts(self, format, choices, k, n, *, block=16, weighted=True):
+    def experts(self, format, choices, k, n, *, block=16, weighted=True, bias=False):
         """There is one more expert than any token chooses."""
         choices, put = np.array(choices), self.device.array
-        count, bias = choices.max() + 2, format.weight == "mxfp4"
+        count, bias = choices.max() + 2, bias or format.weight == "mxfp4"
         layers = [random_layer(self.rng, format, k, n, bias=bias) for _ in range(count)]
         a = self._normal((len(choices), k), format.dtype)
         router = self.rng.uniform(0.1, 1, choices.shape).astype(np.float32) if weighted else None

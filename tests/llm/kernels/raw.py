@@ -19,6 +19,22 @@ MARLIN_F16_U4B8 = """A B C scratch a_scales s g_idx perm a_tmp m n k lda workspa
 ROUTING = "workspace sorted_ids expert_ids padded router block top_k weighted is_ep m n k group"
 EXPERTS = f"A B C scratch s zeros {ROUTING} has_zeros dev stream atomic_add fp32_reduce"
 MXFP4_EXPERTS = f"A B C scratch bias s {ROUTING} dev stream atomic_add fp32_reduce"
+EXTENDED_EXPERTS = """half b_type scale_kind group A B C s global_scale zeros bias sorted_ids
+    expert_ids padded router block workspace scratch m n k top_k experts slots locks floats
+    atomic_add fp32_reduce dev stream"""
+
+
+def experts_export(activation, weight):
+    """The export for these types, the order of its arguments, and those that state the types."""
+    if weight == "mxfp4":
+        return f"ferrum_vllm_marlin_moe_mxfp4_{activation}", MXFP4_EXPERTS, {}
+    if activation == "f16" and weight in ("u4", "u4b8", "fp8"):
+        name = "fp8_f16" if weight == "fp8" else "f16"
+        return f"ferrum_vllm_marlin_moe_{name}", EXPERTS, {"has_zeros": int(weight == "u4")}
+    half = int(activation == "bf16")
+    types = {"half": half, "b_type": TYPES[weight], "scale_kind": 2 if weight == "nvfp4" else half}
+    ample = {"experts": 1, "slots": 2**30, "locks": 2**40, "floats": 2**40}
+    return "ferrum_vllm_marlin_moe_ext", EXTENDED_EXPERTS, types | ample
 
 
 def attention_order(version, addressed):
@@ -107,6 +123,7 @@ def experts_values(problem):
         "top_k": routing.top_k,
         "weighted": int(problem["topk_weights"] is not None),
         "is_ep": 1,
+        "global_scale": problem["weight"].global_scale,
         "has_zeros": int(problem["weight"].zeros is not None),
     }
 

@@ -32,10 +32,18 @@ def test_a_linear_layer(kernels, device, tmp_path, format, name):
     reference.assert_close(out.numpy(), a @ dense + bias)
 
 
-@pytest.mark.parametrize(("format", "family"), [("gptq", "mixtral"), ("mxfp4", "gpt_oss")])
-def test_experts(kernels, device, tmp_path, format, family):
+@pytest.mark.parametrize(
+    ("format", "family", "dtype"),
+    [
+        ("gptq", "mixtral", "f16"),
+        ("mxfp4", "gpt_oss", "bf16"),
+        ("fp8 blocks", "mixtral", "bf16"),
+        ("nvfp4", "mixtral", "bf16"),
+    ],
+)
+def test_experts(kernels, device, tmp_path, format, family, dtype):
     model = Quantised(format, family)
-    weights = last_rank(model.write(tmp_path), put=device.array, kernels=kernels)
+    weights = last_rank(model.write(tmp_path), put=device.array, kernels=kernels, dtype=dtype)
     (name,) = (each for each in weights if each.endswith("gate_up_proj"))
     weight, (dense, bias) = weights[name], model.share(0, name, 1, 2)
     a = np.random.default_rng(0).normal(size=(3, weight.k)).astype(weight.dtype)

@@ -1,13 +1,17 @@
-"""The mixture-of-experts product of vllm_moe_marlin."""
+"""The mixture-of-experts product of vllm_moe_marlin and vllm_moe_marlin_ext."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+import kbuild
 from kbuild import packing
+from kbuild.errors import KernelError
 from tests.devices.arrays import DeviceArray, layout_at
 from tests.devices.gpus import A100, RTX_4090, small
+from tests.llm.kernels import raw
 from tests.llm.kernels.layers import Format, random_layer
 from tests.llm.kernels.variants import EXPERTS
 
@@ -15,7 +19,9 @@ pytestmark = pytest.mark.units
 
 GPTQ, AWQ = Format("u4b8", 128), Format("u4", 64)
 FP8, MXFP4 = Format("fp8", 128), Format("mxfp4", 32, "bf16")
-FORMATS = pytest.mark.parametrize("format", [GPTQ, AWQ, FP8, MXFP4], ids=str)
+NVFP4, INT8 = Format("nvfp4", 16, "bf16"), Format("u8b128", 128)
+FORMATS = pytest.mark.parametrize("format", [GPTQ, AWQ, FP8, MXFP4, NVFP4, INT8], ids=str)
+EXTENDED = [variant for variant in EXPERTS if variant.unit == "vllm_moe_marlin_ext"]
 
 
 @pytest.mark.parametrize(
@@ -28,6 +34,53 @@ def test_an_experts_rows_on_both_sides_of_a_block(problems, block, tokens):
 @pytest.mark.parametrize("variant", EXPERTS, ids=str)
 def test_a_long_k_without_the_routers_weights(problems, variant):
     problems.experts(variant.format, problems.choices(6, 2, 3), 1280, 256, weighted=False).check()
+
+
+@pytest.mark.parametrize("variant", EXTENDED, ids=str)
+@pytest.mark.parametrize("block", [8, 32])
+def test_each_expert_adds_its_own_bias(problems, variant, block):
+    options = {"block": block, "bias": True, "weighted": variant.format.weight != "nvfp4"}
+    problems.experts(variant.format, problems.choices(9, 2, 4) - 1, 640, 256, **options).check()
+
+
+def test_nvfp4_would_scale_its_bias_with_the_routers_weights_and_so_refuses_both(problems):
+    with pytest.raises(KernelError, match="b_bias or topk_weights, not both"):
+        problems.experts(NVFP4, [[0]], 256, 128, bias=True).launch()
+
+
+def test_the_declared_call_checks_and_computes_the_same(problems):
+    problem = problems.experts(NVFP4, problems.choices(5, 2, 3), 256, 128)
+    weight, routing = problem["weight"], problem["routing"]
+    arguments = {
+        "b_type": raw.TYPES["nvfp4"],
+        "group_size": 16,
+        "A": problem["a"],
+        "B": weight.values,
+        "C": problem["out"].reshape(5, 2, 128),
+        "b_scales": weight.scales,
+        "global_scales": weight.global_scale,
+        "sorted_token_ids": routing.sorted_token_ids,
+        "expert_ids": routing.expert_ids,
+        "num_tokens_past_padded": routing.padded_count,
+        "topk_weights": problem["topk_weights"],
+        "moe_block_size": routing.block_size,
+        "workspace": problem["workspace"],
+        "C_tmp": problem["scratch"],
+    }
+    call = problems.kernels.calls.ferrum_vllm_marlin_moe_ext
+    with pytest.raises(ValueError, match="B: expected shape"):
+        call(**arguments | {"b_type": raw.TYPES["u8b128"]})
+    call(**arguments)
+    problem.compare()
+
+
+@pytest.mark.slow
+def test_check_runs_each_variant_against_the_recipes_reference(ferrum_bundle, ferrum_public_key):
+    result = kbuild.check(ferrum_bundle, units="vllm_moe_marlin_ext", trust=ferrum_public_key)
+    (unit,) = result.units
+    assert list(unit.compared) == ["ferrum_vllm_marlin_moe_ext"]
+    variants = {re.sub(r"(Li\d+E){4}Lb[01]E", "", name) for name in unit.executed}  # less the tile
+    assert len(variants) == len(EXTENDED)
 
 
 @FORMATS

@@ -63,11 +63,8 @@ def test_classic(swept, variant):
 
 @pytest.mark.parametrize("variant", EXPERTS, ids=str)
 def test_experts(swept, variant):
-    export, order = {
-        "fp8": ("ferrum_vllm_marlin_moe_fp8_f16", raw.EXPERTS),
-        "mxfp4": ("ferrum_vllm_marlin_moe_mxfp4_bf16", raw.MXFP4_EXPERTS),
-    }.get(variant.format.weight, ("ferrum_vllm_marlin_moe_f16", raw.EXPERTS))
-    values = raw.experts_values(swept.experts(variant.format, [[0, 1]], 256, 128))
+    export, order, types = raw.experts_export(variant.format.activation, variant.format.weight)
+    values = raw.experts_values(swept.experts(variant.format, [[0, 1]], 256, 128)) | types
     for shape in shapes(variant.format):
         for block in (8, 16, 32, 48, 64):
             sweep(swept, export, order, values | shape | {"block": block})

@@ -40,5 +40,5 @@ def variants_of(*units):
 
 CLASSIC = variants_of("marlin")
 LINEAR = variants_of("vllm_marlin")
-EXPERTS = variants_of("vllm_moe_marlin")
+EXPERTS = variants_of("vllm_moe_marlin", "vllm_moe_marlin_ext")
 ATTENTION = variants_of("vllm_paged_attention_v2", "vllm_paged_attention_ext")

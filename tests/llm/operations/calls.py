@@ -70,6 +70,11 @@ def _mxfp4_experts(kernels, device):
     return _experts(kernels, device, expert)
 
 
+def _nvfp4_experts(kernels, device):
+    expert = packing.nvfp4(np.zeros((N, K // 2), U8), np.zeros((N, K // 16), U8), 1.0, dtype=BF16)
+    return _experts(kernels, device, expert)
+
+
 def _queries(kernels, device, dtype):
     query = device.zeros((2, 4, 128), dtype)
     return {
@@ -129,6 +134,7 @@ CASES = {
     "grouped": ("grouped_linear", _grouped),
     "experts": ("experts", _experts),
     "mxfp4": ("experts", _mxfp4_experts),
+    "nvfp4-experts": ("experts", _nvfp4_experts),
     "attention": ("attention", _attention),
     "fp8-attention": ("attention", _fp8_attention),
     "addressed": ("attention_addressed", _addressed),

@@ -11,11 +11,10 @@ from kbuild.llm.ferrum import find_recipe
 from tests.llm.operations.calls import valid_call
 
 
-def test_the_loader_knows_exactly_the_built_in_recipes_exports():
+def test_the_loader_knows_exactly_the_exports_of_the_units_that_admission_offers():
     known = {operator: set(exports) for operator, exports in _native.signatures().items()}
-    assert known == {
-        unit.operator: set(unit.exports) for unit in find_recipe("ferrum").units.values()
-    }
+    units = find_recipe("ferrum").units.values()
+    assert known == {unit.operator: set(unit.exports) for unit in units if unit.variants}
 
 
 @pytest.mark.units
@@ -23,11 +22,11 @@ def test_every_export_is_bound_with_its_number_of_arguments(kernels):
     signatures = {
         name: text for unit in _native.signatures().values() for name, text in unit.items()
     }
-    assert set(kernels.exports) == set(signatures)
+    assert set(kernels.exports) >= set(signatures)
     for name, text in signatures.items():
         count = 0 if text.endswith("()") else text.count(",") + 1
-        with pytest.raises(BoundaryMismatch, match=f"{name}: expected {count} arguments, got 30"):
-            kernels.function(name)(*[0] * 30)
+        with pytest.raises(BoundaryMismatch, match=f"{name}: expected {count} arguments, got 40"):
+            kernels.function(name)(*[0] * 40)
 
 
 @pytest.mark.units

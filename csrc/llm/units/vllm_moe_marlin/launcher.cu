@@ -12,7 +12,8 @@ void launch_experts(const ExpertProduct& product, const MarlinKernels& kernels) 
   const auto activation = vllm::ScalarType::from_id(kernels.activation_type);
   marlin_moe_wna16::marlin_mm(
       product.a, product.b, product.c, product.c_tmp, input(product.b_bias), /*a_s=*/nullptr,
-      input(product.b_scales), /*g_s=*/nullptr, input(product.b_zeros), /*g_idx=*/nullptr,
+      input(product.b_scales), input(product.global_scales), input(product.b_zeros),
+      /*g_idx=*/nullptr,
       /*perm=*/nullptr, /*a_tmp=*/nullptr, input(product.sorted_token_ids),
       input(product.expert_ids), input(product.num_tokens_past_padded), input(product.topk_weights),
       product.block_size, /*num_experts, which it never reads=*/0, product.top_k,

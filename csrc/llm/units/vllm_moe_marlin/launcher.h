@@ -6,7 +6,7 @@
 
 namespace kbuild::units {
 
-// The arguments that the three exports share, in their order.
+// In the order of the arguments that vllm_moe_marlin's three exports share.
 struct ExpertProduct {
   const void* a;
   const void* b;
@@ -31,6 +31,7 @@ struct ExpertProduct {
   CUstream_st* stream;
   int use_atomic_add;
   int use_fp32_reduce;
+  const float* global_scales = nullptr;
 };
 
 // Hands a checked product, with its group size resolved, to upstream's launcher.
