@@ -71,21 +71,11 @@ def build(
         loaded, choice, toolkit=toolkit, cuda=cuda, launcher=launcher, sources=sources, jobs=jobs
     )
     plan = plan_for(loaded, settings, choice)
-    _report_gaps(plan, settings, progress)
+    report_gaps(plan, settings, progress)
     destination = Path(out).expanduser()
     check_destination(destination)
     signer = _signer(key, unsigned, progress)
-    tools = toolchain_for(settings.compiler, loaded, plan, settings.sources, progress)
-    program = settings.launcher
-    compiler = Compiler(
-        tools=tools,
-        cache=Cache(),
-        jobs=settings.job_count(),
-        launcher=find_program(program, "install the launcher") if program else None,
-        progress=progress,
-        debug=debug,
-        verbose=verbose,
-    )
+    compiler = compiler_for(loaded, plan, settings, progress, debug=debug, verbose=verbose)
 
     built = build_plan(loaded, plan, compiler, settings.sources)
     # An unsigned bundle passes the same gate, under a key that is then thrown away.
@@ -100,6 +90,27 @@ def build(
     return BuildResult(destination, plan, built.compiled, verified if signer else None, checked)
 
 
+def compiler_for(
+    recipe: Recipe,
+    plan: Plan,
+    settings: Settings,
+    progress: Progress,
+    *,
+    debug: bool,
+    verbose: bool,
+) -> Compiler:
+    program = settings.launcher
+    return Compiler(
+        tools=toolchain_for(settings.compiler, recipe, plan, settings.sources, progress),
+        cache=Cache(),
+        jobs=settings.job_count(),
+        launcher=find_program(program, "install the launcher") if program else None,
+        progress=progress,
+        debug=debug,
+        verbose=verbose,
+    )
+
+
 def _checked(
     contents: BundleContents, recipe: Recipe, progress: Progress
 ) -> tuple[BundleContents, "CheckResult"]:
@@ -112,7 +123,7 @@ def _checked(
     return replace(contents, checks=result.records(bundle)), result
 
 
-def _report_gaps(plan: Plan, settings: Settings, progress: Progress) -> None:
+def report_gaps(plan: Plan, settings: Settings, progress: Progress) -> None:
     for gap in plan.gaps:
         progress.notice(f"warning: {gap}")
     if not plan.units:

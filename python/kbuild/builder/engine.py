@@ -1,6 +1,6 @@
 """From a plan to the contents of a bundle. Nothing here knows any unit by name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from kbuild.binary.library import read_library
 from kbuild.builder.compile.compiling import Compiled, Compiler
 from kbuild.builder.compile.flags import warnings_about
 from kbuild.builder.compile.job_maker import JobMaker
-from kbuild.builder.compile.jobs import LINK
+from kbuild.builder.compile.jobs import LINK, Addition
 from kbuild.builder.compile.plan import Plan, PlannedUnit
 from kbuild.builder.compile.prototypes import explained, missing_export
 from kbuild.builder.packaging import accompanying_files, calls_header, headers, licences, materials
@@ -27,14 +27,20 @@ class Built:
     compiled: tuple[str, ...]
 
 
-def build_plan(recipe: Recipe, plan: Plan, compiler: Compiler, vendored: Path | None) -> Built:
+def build_plan(
+    recipe: Recipe,
+    plan: Plan,
+    compiler: Compiler,
+    vendored: Path | None,
+    additions: Mapping[str, Addition] = {},
+) -> Built:
     pins, progress = pins_used_by(recipe, (unit.name for unit in plan.units)), compiler.progress
     with tree_with(recipe, pins, compiler.cache, vendored, progress) as tree:
         placed = licences(recipe, pins, tree)
         for unit in plan.units:
             for warning in dict.fromkeys(_flag_warnings(recipe.units[unit.name], unit)):
                 progress.notice(f"warning: in unit {unit.name}, {warning}")
-        compiled = _compile(recipe, plan, tree, compiler)
+        compiled = _compile(recipe, plan, tree, compiler, additions)
         for warning in compiled.warnings:
             progress.notice(warning)
         for name, read in compiled.headers.items():
@@ -48,9 +54,18 @@ def build_plan(recipe: Recipe, plan: Plan, compiler: Compiler, vendored: Path | 
     return Built(contents, tuple(ran))
 
 
-def _compile(recipe: Recipe, plan: Plan, tree: SourceTree, compiler: Compiler) -> Compiled:
+def _compile(
+    recipe: Recipe,
+    plan: Plan,
+    tree: SourceTree,
+    compiler: Compiler,
+    additions: Mapping[str, Addition],
+) -> Compiled:
     """A first link shows what the globs in `exports` stand for, and a second exports just that."""
-    makers = [JobMaker(recipe, unit, tree, compiler.tools, compiler.debug) for unit in plan.units]
+    makers = [
+        JobMaker(recipe, unit, tree, compiler.tools, compiler.debug, additions.get(unit.name))
+        for unit in plan.units
+    ]
 
     def exporting(exports: dict[str, Sequence[str]]) -> Compiled:
         jobs = [maker.jobs(exports[maker.planned.name]) for maker in makers]

@@ -1,5 +1,6 @@
 """`kbuild build`."""
 
+import shlex
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ from kbuild.cli.check import check_facts, check_lines
 from kbuild.cli.choice import choice_options
 from kbuild.cli.common import Answer, kbuild_command
 from kbuild.cli.plan import plan_facts, size_of
+from kbuild.errors import InvalidUsage
 
 
 @kbuild_command(
@@ -15,7 +17,7 @@ from kbuild.cli.plan import plan_facts, size_of
     "kbuild build --recipe examples/saxpy/kbuild.toml"
 )
 @choice_options
-@click.option("--out", default="build/bundle", show_default=True, metavar="DIR", help="The bundle.")
+@click.option("--out", metavar="DIR", help="The bundle.  [default: build/bundle]")
 @click.option("--key", metavar="PEM|URI", help="Sign with this key, not the development key.")
 @click.option("--unsigned", is_flag=True, help="Leave signing to a later job.")
 @click.option("--jobs", "-j", type=int, metavar="N", help="Compiles at once.  [default: what fits]")
@@ -25,14 +27,17 @@ from kbuild.cli.plan import plan_facts, size_of
 @click.option(
     "--check", is_flag=True, help="Run the declared calls on the virtual GPU, and record it."
 )
+@click.option("--ferrum", metavar="CHECKOUT", help="No bundle, but what this ferrum engine links.")
 @click.option("--verbose", "-v", is_flag=True, help="Show each command.")
-def command(**arguments: Any) -> Answer:
+def command(out: str | None, ferrum: str | None, **arguments: Any) -> Answer:
     """Compile a recipe into a bundle, sign it and verify it."""
-    from kbuild.api.build import build
+    from kbuild.api.build import DEFAULT_OUT, build
     from kbuild.cli.progress import showing_progress
 
+    if ferrum:
+        return _for_ferrum(ferrum, out or "build/ferrum", **arguments)
     with showing_progress() as progress:
-        result = build(progress=progress, **arguments)
+        result = build(out=out or DEFAULT_OUT, progress=progress, **arguments)
     plan, verified = result.plan, result.verified
     signer = str(verified.signer) if verified else None
     facts: dict[str, Any] = {
@@ -50,3 +55,23 @@ def command(**arguments: Any) -> Answer:
         facts["check"] = check_facts(result.check)
         lines = [*check_lines(result.check), *lines]
     return Answer(plan_facts(plan) | facts, lines)
+
+
+def _for_ferrum(
+    checkout: str, out: str, key: str | None, unsigned: bool, check: bool, **arguments: Any
+) -> Answer:
+    from kbuild.api.ferrum import build_for_ferrum
+    from kbuild.cli.progress import showing_progress
+
+    if key or check:
+        flag = "--key" if key else "--check"
+        raise InvalidUsage(f"ferrum's format has no signature or record; leave out {flag}")
+    with showing_progress() as progress:
+        plan, lock, compiled = build_for_ferrum(checkout, out, progress=progress, **arguments)
+    return Answer(
+        plan_facts(plan) | {"path": str(lock.parent), "lock": str(lock), "compiled": compiled},
+        [
+            f"built {plan.name} {plan.version} in {out}: {size_of(plan, with_estimate=False)}",
+            f"build the engine with FERRUM_NATIVE_OPERATOR_SET_LOCK={shlex.quote(str(lock))}",
+        ],
+    )

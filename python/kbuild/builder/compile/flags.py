@@ -108,14 +108,17 @@ def host_flags(language: str, own: Sequence[str]) -> list[str]:
     return [*dialect, *_OPTIMISED, *_HOST, *(each for each in passed if not re.match(other, each))]
 
 
-def link_flags(version_script: str, own: Sequence[str], debug: bool = False) -> list[str]:
+def link_flags(
+    version_script: str, own: Sequence[str], debug: bool = False, symbol_table: bool = False
+) -> list[str]:
+    stripping = "--discard-all" if symbol_table else "--strip-all"
     return [
         f"-Wl,--version-script={version_script}",
         "-Wl,-z,defs",  # an undefined function fails here, not at import
         "-Wl,-z,noexecstack,-z,relro",
         "-Wl,--as-needed",
-        # nvcc's symbol names, and a build id made from them, differ from run to run.
-        *([] if debug else ["-Wl,--strip-all,--build-id=none"]),
+        # nvcc's local symbols, and a build id made from them, differ from run to run.
+        *([] if debug else [f"-Wl,{stripping},--build-id=none"]),
         *(flag for option in _options(own) for flag in _for_the_link(option)),
     ]
 

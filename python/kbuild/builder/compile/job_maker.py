@@ -3,11 +3,12 @@
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from kbuild.binary.cubin import is_cubin
 from kbuild.builder.compile import flags, generated, prototypes
-from kbuild.builder.compile.jobs import DEVICE, LINK, Job, UnitJobs
+from kbuild.builder.compile.jobs import DEVICE, LINK, Addition, Job, UnitJobs
 from kbuild.builder.compile.plan import PlannedUnit, WorkItem
 from kbuild.builder.toolchain import Toolchain
 from kbuild.builder.tree import ENGINE_INCLUDE_DIRS, SourceTree, read_source
@@ -17,7 +18,7 @@ from kbuild.errors import InvalidRecipe
 from kbuild.recipe.model import Recipe, Unit
 
 # No source's label has a plus sign before a letter.
-_DESCRIPTOR, _DEVICE_LINK = "kbuild+descriptor", "kbuild+device-link"
+_DESCRIPTOR, _DEVICE_LINK, _ADDITION = "kbuild+descriptor", "kbuild+device-link", "kbuild+addition"
 _DEVICE_RUNTIME = "cudadevrt"
 
 
@@ -28,6 +29,7 @@ class JobMaker:
     tree: SourceTree
     tools: Toolchain
     debug: bool
+    addition: Addition | None = None  # with which the library also keeps its symbol table
 
     def jobs(self, exports: Sequence[str]) -> UnitJobs:
         """`exports` are the unit's, or what its globs have turned out to stand for."""
@@ -44,6 +46,9 @@ class JobMaker:
                 raise self._fault(f"{source} is no cubin; if it is a Git LFS pointer, pull it")
             modules[symbol] = self._ptx_job(job_id, item, code) if source.suffix == ".ptx" else code
         descriptor = self._with_prototypes(self._descriptor_job(exports))
+        if self.addition:
+            compiles.append(self._addition_job(self.addition))
+            exports = (*exports, *self.addition.exports)
         link = self._link_job([*compiles, descriptor], modules, exports)
         return UnitJobs(self.planned.name, descriptor, link)
 
@@ -130,6 +135,18 @@ class JobMaker:
             main=main,
         )
 
+    def _addition_job(self, addition: Addition) -> Job:
+        job_id = f"{self.planned.name}.{_ADDITION}"
+        main, options = f"jobs/{job_id}/main.cpp", tuple(flags.host_flags("CXX", ()))
+        return Job(
+            id=job_id,
+            language="CXX",
+            flags=options,
+            host_flags=options,
+            files={main: addition.source},
+            main=main,
+        )
+
     def _with_prototypes(self, job: Job) -> Job:
         if not (declarations := self._unit.declarations):
             return job
@@ -181,12 +198,13 @@ class JobMaker:
             files |= _embedding(f"{folder}/modules.s", modules)
             inputs.append(f"{folder}/modules.s")
         folders = {f"{folder}/searched{index}": path for index, path in enumerate(searched)}
-        options = flags.link_flags(script, unit.flags, self.debug)
+        link_flags = partial(flags.link_flags, debug=self.debug, symbol_table=bool(self.addition))
+        options = link_flags(script, unit.flags)
         return Job(
             id=library_name(self.planned.name),
             language=LINK,
             flags=(*options, f"-L{folder}/libraries", *(f"-L{name}" for name in folders)),
-            host_flags=(*flags.link_flags("", unit.flags, self.debug), *unit.link_flags),
+            host_flags=(*link_flags("", unit.flags), *unit.link_flags),
             files=files,
             links=libraries | folders,
             needs=tuple(needs),

@@ -45,6 +45,14 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Addition:
+    """What another program's format wants in a unit. No compile of the unit's own changes."""
+
+    source: bytes  # C++
+    exports: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class UnitJobs:
     name: str
     descriptor: Job

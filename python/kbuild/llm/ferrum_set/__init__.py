@@ -1,0 +1,1 @@
+"""The built-in units as the ferrum engine links them: libraries, manifests and a lock."""
