@@ -95,7 +95,9 @@ class BuiltInBundle(LinkedBundle):
         runtime_flags_json: str | None = None,
     ) -> None: ...
     def clear_profile(self) -> None: ...
-    def attention_sizes(self, query: Tensor, max_seq_len: int) -> Sizes: ...
+    def attention_sizes(
+        self, query: Tensor, max_seq_len: int, *, window: int | None = None
+    ) -> Sizes: ...
     def attention(
         self,
         query: Tensor,
@@ -111,6 +113,10 @@ class BuiltInBundle(LinkedBundle):
         k_scale: Tensor | None = None,
         v_scale: Tensor | None = None,
         version: Literal[1, 2] | None = None,
+        window: int | None = None,
+        softcap: float | None = None,
+        sinks: Tensor | None = None,
+        alibi_slopes: Tensor | None = None,
         stream: _Stream = None,
     ) -> _Out: ...
     def attention_addressed(

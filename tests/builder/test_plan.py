@@ -44,7 +44,7 @@ def test_variants_are_chosen_by_name_glob_and_unit():
     }
     assert list(selected(variants="f16_u4b8_g128")) == FOUR[:3]
     assert selected(variants="f16_u4b8_g128", units="marlin") == {"marlin": ("f16_u4b8_g128",)}
-    more = selected(variants=["default", "bf16_kvfp8_h64"])
+    more = selected(variants=["default", "vllm_paged_attention_ext:bf16_kvfp8_h64"])
     assert more == selected() | {"vllm_paged_attention_ext": ("bf16_kvfp8_h64",)}
 
 

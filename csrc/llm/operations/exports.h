@@ -4,6 +4,7 @@
 #include "export.h"
 
 #include <kbuild/marlin.h>
+#include <kbuild/vllm_attention.h>
 #include <kbuild/vllm_marlin.h>
 #include <kbuild/vllm_moe_marlin.h>
 #include <kbuild/vllm_moe_marlin_ext.h>
@@ -32,7 +33,9 @@
   X(vllm_paged_attention_v2, ferrum_vnext_vllm_paged_attention_v1_f16_h256_b16_addressed) \
   X(vllm_paged_attention_v2, ferrum_vnext_vllm_paged_attention_v2_f16_h128_b16_addressed) \
   X(vllm_paged_attention_v2, ferrum_vnext_vllm_paged_attention_v2_f16_h256_b16_addressed) \
-  X(vllm_paged_attention_ext, ferrum_vllm_paged_attention_ext)
+  X(vllm_paged_attention_ext, ferrum_vllm_paged_attention_ext)                            \
+  X(vllm_attention, ferrum_vllm_attention)                                                \
+  X(vllm_attention, ferrum_vllm_attention_fp8)
 
 namespace kbuild {
 

@@ -27,7 +27,19 @@ BuiltInBundle::BuiltInBundle(py::handle verified, Unserved unserved, Exports&& f
                          slot.bind(library, descriptor);
                      });
                    }),
-      exports(found) {}
+      exports(found) {
+  for (const py::handle unit : verified) {
+    const py::object manifest = unit.attr("manifest");
+    auto& names = variants_[manifest.attr("operator").cast<std::string>()];
+    for (const py::handle variant : manifest.attr("variants")) {
+      names.insert(variant.attr("name").cast<std::string>());
+    }
+  }
+}
+
+bool BuiltInBundle::has_variant(const ExportSlot& slot, const std::string& variant) const {
+  return slot.is_bound() && variants_.at(slot.operator_name()).count(variant);
+}
 
 void PackingClass::expect_instance(const char* argument, py::handle object) {
   if (!type_) type_ = py::object(py::module_::import("kbuild.packing").attr(name_)).release().ptr();

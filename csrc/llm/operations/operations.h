@@ -6,6 +6,9 @@
 
 #include <pybind11/stl.h>
 
+#include <map>
+#include <set>
+
 namespace kbuild {
 
 using namespace pybind11::literals;
@@ -16,7 +19,13 @@ class BuiltInBundle : public LinkedBundle {
   // `found` holds the exports while the base class links, before the member exists.
   BuiltInBundle(py::handle verified, Unserved unserved, Exports&& found = {});
 
+  // Whether this export's unit is there, and was built with that variant.
+  bool has_variant(const ExportSlot& slot, const std::string& variant) const;
+
   Exports exports;
+
+ private:
+  std::map<std::string, std::set<std::string>> variants_;  // by operator
 };
 
 using BundleClass = py::class_<BuiltInBundle, LinkedBundle>;

@@ -86,7 +86,10 @@ def _row(operation: "Operation") -> tuple[str, str, str]:
     layers = f"layers {layer_ranges(operation.layers)}" if operation.layers else ""
     padded = operation.transform and operation.transform.padded
     shape = _shape(operation.shape) + (f", padded to {_shape(padded)}" if padded else "")
-    return operation.name, layers, f"{shape} {_shape(operation.features)}".rstrip()
+    if operation.kind == "attention":
+        scale = "unknown" if operation.scale is None else f"{operation.scale:.7g}"
+        shape += f" scale={scale} {_shape(operation.features)}"
+    return operation.name, layers, shape.rstrip()
 
 
 def _shape(sizes: Mapping[str, float]) -> str:

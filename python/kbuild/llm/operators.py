@@ -27,6 +27,7 @@ _SOFTMAX = (
     "SymInt max_seq_len, float? scale=None, Tensor? k_scale=None, Tensor? v_scale=None, "
     "int? version=None"
 )
+_FEATURES = "int? window=None, float? softcap=None, Tensor? sinks=None, Tensor? alibi_slopes=None"
 
 _EXPERTS = {
     "experts": f"Tensor a, {_WEIGHT}, {_ROUTING}, {_PRODUCT}, Tensor(c!) scratch, "
@@ -34,7 +35,7 @@ _EXPERTS = {
 }
 _ATTENTION = {
     "attention": "Tensor query, Tensor key_cache, Tensor value_cache, Tensor block_tables, "
-    f"{_SEQUENCES}, {_SOFTMAX}",
+    f"{_SEQUENCES}, {_SOFTMAX}, {_FEATURES}",
     "attention_addressed": "Tensor query, Tensor block_addresses, "
     f"{_SEQUENCES}, int kv_heads, {_SOFTMAX}",
 }
@@ -54,6 +55,7 @@ _BY_UNIT = {
     "vllm_moe_marlin_ext": _EXPERTS,
     "vllm_paged_attention_v2": _ATTENTION,
     "vllm_paged_attention_ext": _ATTENTION,
+    "vllm_attention": {"attention": _ATTENTION["attention"]},
 }
 
 

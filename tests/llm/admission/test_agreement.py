@@ -83,6 +83,12 @@ class Binaries:
         )
         buffer = ctypes.create_string_buffer(launch)
         calls = {"ferrum_vllm_paged_attention_ext": (ctypes.addressof(buffer),)}
+        if kv in (activation, "fp8"):
+            suffix, scales = ("_fp8", (at, at)) if kv == "fp8" else ("", ())
+            calls[f"ferrum_vllm_attention{suffix}"] = (
+                *(int(activation == "bf16"), at, at, at, at, *scales, at, at, 16, 1.0),
+                *(0, 0.0, 0, 0, 0, 0, 1, query_heads, kv_heads, head_dim, 1, *strides, 0),
+            )
         if activation == kv:
             tail = (at, 1, query_heads, 1, *strides, 16, 0)
             name = f"ferrum_vllm_paged_attention_v1_{kv}_h{head_dim}_b16"
@@ -230,7 +236,8 @@ def test_attention_is_admitted_exactly_if_an_entry_point_takes_it(
     served = served_or_none(
         serve_attention, attention, offered, activation=activation, kv_dtype=kv, tp=1
     )
-    assert set(served.exports[:1] if served else ()) == binaries.attention(activation, kv, **shape)
+    launching = binaries.attention(activation, kv, **shape)
+    assert served.exports[0] in launching if served else not launching
 
 
 @st.composite

@@ -1,19 +1,12 @@
 """Windows, soft-capping, sinks, ALiBi and other experts: admitted once a variant has the trait."""
 
 import pytest
+from msgspec.structs import replace
 
 import kbuild
 from kbuild.errors import InvalidArtifact, InvalidUsage
-from kbuild.llm.admission.capabilities import from_recipe
-from kbuild.llm.ferrum import find_recipe
-from tests.llm.admission.offers import default_bundle, without
-from tests.llm.admission.richer import write_richer_recipe
+from tests.llm.admission.offers import buildable, default_bundle, without
 from tests.support.checkpoints import fp8, gpt_oss, gptq, llama, modelopt, newcomer, qwen_moe
-
-
-@pytest.fixture(scope="module")
-def richer(tmp_path_factory):
-    return from_recipe(find_recipe(write_richer_recipe(tmp_path_factory.mktemp("richer"))))
 
 
 def attentions(report):
@@ -21,47 +14,52 @@ def attentions(report):
     return {each.layers: (each.unit, each.features) for each in found}
 
 
-PLAIN = ("vllm_paged_attention_v2", {})
+EDITED, PLAIN = "vllm_attention", ("vllm_paged_attention_v2", {})
+WINDOWED = {(0, 1): (EDITED, {"window": 4096})}
 
 
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
-        (llama(model_type="mistral"), {(0, 1): ("more", {"window": 4096})}),
-        (newcomer(alibi=True), {(0, 1): ("more", {"alibi": True})}),
+        (llama(model_type="mistral"), WINDOWED),
+        (newcomer(alibi=True), {(0, 1): (EDITED, {"alibi": True})}),
         (
             llama(model_type="gemma2"),
-            {(0,): ("more", {"window": 4096, "softcap": 50}), (1,): ("more", {"softcap": 50})},
+            {(0,): (EDITED, {"window": 4096, "softcap": 50}), (1,): (EDITED, {"softcap": 50})},
         ),
         (
             gpt_oss(num_hidden_layers=2),
-            {(0,): ("more", {"window": 128, "sinks": True}), (1,): ("more", {"sinks": True})},
+            {(0,): (EDITED, {"window": 128, "sinks": True}), (1,): (EDITED, {"sinks": True})},
         ),
         (
             newcomer(num_hidden_layers=4, sliding_window=64, sliding_window_pattern="LLG"),
-            {(0, 1, 3): ("more", {"window": 64}), (2,): PLAIN},
+            {(0, 1, 3): (EDITED, {"window": 64}), (2,): (EDITED, {})},
         ),
         (
             newcomer(sliding_window=64, layer_types=["full_attention", "sliding_attention"]),
-            {(0,): PLAIN, (1,): ("more", {"window": 64})},
+            {(0,): (EDITED, {}), (1,): (EDITED, {"window": 64})},
         ),
     ],
 )
-def test_each_layer_gets_a_kernel_with_its_features(admit, refuse, richer, model, expected):
-    assert refuse(model).requirement.startswith("no kernel computes")
-    assert attentions(admit(model, offered=richer)) == expected
+def test_each_layer_gets_a_kernel_with_its_features(admit, refuse, model, expected):
+    assert attentions(admit(model)) == expected
+    refusal = refuse(model, offered=without(EDITED))
+    assert refusal.requirement.startswith("no kernel computes")
+    assert refusal.remedy.startswith("rebuild with")
 
 
-def test_sinks_are_state(admit, richer):
-    state = admit(gpt_oss(), offered=richer).operations[0].state
-    assert ("sinks", "f32") in [(each.name, each.dtype) for each in state]
+def test_sinks_and_one_scratch_are_state(admit):
+    state = [(each.name, each.dtype) for each in admit(gpt_oss()).operations[0].state]
+    assert ("sinks", "f32") in state
+    assert state[-2:] == [("seq_lens", "int32"), ("scratch", "f32")]
 
 
-def test_one_feature_does_not_stand_for_another(refuse, tmp_path):
-    windows = from_recipe(find_recipe(write_richer_recipe(tmp_path, ["window"])))
-    assert refuse(gpt_oss(), offered=windows).requirement == "no kernel computes attention sinks"
-    odd_head = llama(model_type="mistral", head_dim=112)
-    assert "no head size 112 for a sliding window" in refuse(odd_head, offered=windows).requirement
+def test_one_feature_does_not_stand_for_another(refuse):
+    kernels = (replace(each, traits={**each.traits, "sinks": 0}) for each in buildable().kernels)
+    sinkless = replace(buildable(), kernels=tuple(kernels))
+    assert refuse(gpt_oss(), offered=sinkless).requirement == "no kernel computes attention sinks"
+    odd_head = refuse(llama(model_type="mistral", head_dim=112), offered=default_bundle())
+    assert "no head size 112 for a sliding window" in odd_head.requirement
 
 
 @pytest.mark.parametrize(
@@ -81,15 +79,19 @@ def test_experts_beyond_the_first_unit_go_to_the_second(admit, refuse, quantizat
     assert refuse(model, offered=without(unit), **request).remedy.startswith("rebuild with")
 
 
-def test_a_window_is_idle_in_a_context_no_longer_than_itself(admit, refuse):
+def test_a_window_is_idle_in_a_context_no_longer_than_itself(admit):
     model = llama(model_type="mistral")
-    assert refuse(model).remedy == "cannot be built; --max-len 4096 can be served"
     assert attentions(admit(model, max_len=4096)) == {(0, 1): PLAIN}
-    assert "sliding window" in refuse(model, max_len=4097).requirement
-    assert "--max-len" not in refuse(llama(model_type="gemma2")).remedy
+    assert attentions(admit(model, max_len=4097)) == WINDOWED
     stretched = model | {"max_position_embeddings": 4096}
-    assert admit(stretched)
-    assert "sliding window" in refuse(stretched, max_len=8192).requirement
+    assert attentions(admit(stretched)) == {(0, 1): PLAIN}
+    assert attentions(admit(stretched, max_len=8192)) == WINDOWED
+
+
+def test_a_shorter_context_is_offered_where_it_would_help(refuse):
+    chunked = llama(attention_chunk_size=512)
+    assert refuse(chunked).remedy == "cannot be built; --max-len 512 can be served"
+    assert "--max-len" not in refuse(chunked | {"is_causal": False}).remedy
 
 
 def test_dtype_casts_the_activations_and_the_cache(admit, refuse):
@@ -98,7 +100,7 @@ def test_dtype_casts_the_activations_and_the_cache(admit, refuse):
     report = admit(model, dtype="half")
     assert (report.dtype, report.kv_dtype) == ("f16", "f16")
     assert "the model is bf16, and the engine casts it to f16, which may overflow" in report.notes
-    remedy = refuse(llama(), dtype="bf16", max_len=99, offered=default_bundle()).remedy
+    remedy = refuse(llama(head_dim=32), dtype="bf16", max_len=99, offered=default_bundle()).remedy
     assert remedy.endswith("--dtype bf16 --max-len 99`")
 
 

@@ -30,20 +30,21 @@ def test_its_header_lists_every_projection(smollm):
 
 @pytest.mark.units
 @pytest.mark.nvcc
-def test_the_default_bundle_refuses_it_and_the_remedy_builds_one_that_admits_it(
+def test_the_default_bundle_serves_it_and_the_remedy_builds_one_for_an_fp8_cache(
     smollm, cli, tmp_path, ferrum_bundle, ferrum_public_key
 ):
     # The tests' bundle has more units than a default build.
     default_units = [unit.name for unit in kbuild.plan().units]
     default = kbuild.verify(ferrum_bundle, trust=[ferrum_public_key], units=default_units)
-    with pytest.raises(kbuild.MissingCapability, match=r"bf16.*head_dim=64") as refused:
-        kbuild.admit(smollm, bundle=default)
+    assert kbuild.admit(smollm, bundle=default).needs == {"vllm_attention": ("bf16_kvbf16_h64",)}
+    with pytest.raises(kbuild.MissingCapability, match=r"fp8.*head_dim=64") as refused:
+        kbuild.admit(smollm, bundle=default, kv_dtype="fp8")
 
     program, *arguments = shlex.split(refused.value.remedy.split("`")[1])
     assert program == "kbuild"
     bundle = tmp_path / "bundle"
     assert cli(*arguments, "--out", bundle).status == 0
     assert [file.name for file in bundle.glob("*.so")] == ["libvllm_paged_attention_ext.so"]
-    assert cli("admit", smollm, "--bundle", bundle, "--gpu", "A100").status == 0
-    assert cli("verify", bundle, "--model", smollm).status == 0
-    assert cli("admit", smollm, "--bundle", bundle, "--kv-dtype", "fp8").status == 1
+    assert cli("admit", smollm, "--bundle", bundle, "--gpu", "A100", "--kv-dtype=fp8").status == 0
+    assert cli("verify", bundle, "--model", smollm, "--kv-dtype=fp8").status == 0
+    assert cli("admit", smollm, "--bundle", bundle).status == 1

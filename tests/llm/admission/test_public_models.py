@@ -53,7 +53,7 @@ MODELS = {
     "Gemma-3-27B": {
         "model_type": "gemma3",
         "text_config": config("gemma3_text", 5376, 21504, 62, 32, 16, head_dim=128)
-        | {"sliding_window": 1024},
+        | {"sliding_window": 1024, "query_pre_attn_scalar": 168},
     },
     "Mixtral-8x7B": config("mixtral", 4096, 14336, 32, 32, 8, num_local_experts=8),
     "Qwen1.5-MoE-A2.7B": config("qwen2_moe", 2048, 5632, 24, 16, 16, **experts(60, 4, 1408)),
@@ -97,13 +97,17 @@ ADMITTED = [
     ("Qwen3-235B-A22B", BLOCK_FP8, 4, "f16_kvf16_h128", "experts.down_proj f16_fp8_g128 384 4096"),
 ]
 
+# The variant of vllm_attention; then the features and the scale of the first layer.
+FEATURED = {
+    "Mistral-7B-v0.1": ("f16_kvf16_h128", {"window": 4096}, 128**-0.5),
+    "Phi-3-mini-4k": ("f16_kvf16_h96", {"window": 2047}, 96**-0.5),
+    "Gemma-2-9B": ("bf16_kvbf16_h256", {"window": 4096, "softcap": 50}, 256**-0.5),
+    "Gemma-3-27B": ("f16_kvf16_h128", {"window": 1024}, 168**-0.5),
+    "gpt-oss-20b": ("bf16_kvbf16_h64", {"window": 128, "sinks": True}, 64**-0.5),
+}
+
 REFUSED = [
     ("OpenLLaMA-3B", None, 1, "no head size 100"),
-    ("Mistral-7B-v0.1", awq(), 1, "sliding window of 4096 tokens"),
-    ("Phi-3-mini-4k", None, 1, "sliding window of 2047 tokens"),
-    ("Gemma-2-9B", None, 1, "sliding window of 4096 tokens or soft-capping"),
-    ("Gemma-3-27B", gptq(), 1, "sliding window of 1024 tokens"),
-    ("gpt-oss-20b", None, 1, "sliding window of 128 tokens or attention sinks"),
     ("DeepSeek-V3", BLOCK_FP8, 8, "latent attention"),
     ("Qwen2.5-7B", gptq(), 8, "works at tensor-parallel 1, 2 or 4"),
     ("Qwen1.5-MoE-A2.7B", gptq(), 2, "11 groups cannot be split over 2 ranks"),
@@ -121,6 +125,14 @@ def test_admitted(admit, name, quantization, tp, attention, product):
     served = operation(report, module)
     assert (served.variant, served.shape["k"], served.shape["n"]) == (variant, int(k), int(n))
     assert served.layers == operation(report, "attention").layers
+
+
+@pytest.mark.parametrize("name", FEATURED)
+def test_admitted_with_features(admit, name):
+    report = admit(MODELS[name])
+    first = report.operations[0]
+    assert (first.variant, first.features, first.scale) == FEATURED[name]
+    assert report.needs["vllm_attention"] == (first.variant,)
 
 
 @pytest.mark.parametrize(

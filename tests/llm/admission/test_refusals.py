@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.llm.admission.offers import default_bundle
+from tests.llm.admission.offers import default_bundle, without
 from tests.support.checkpoints import config, gpt_oss, gptq, llama, qwen_moe
 
 
@@ -54,12 +54,12 @@ def test_mxfp4_needs_multiples_of_32(refuse, field):
     assert "multiples of 32" in refuse(gpt_oss(**{field: 2896}), only="experts").requirement
 
 
-def test_head_size_100_cannot_be_built_and_64_can(refuse):
+def test_head_size_100_cannot_be_built_and_32_can(refuse):
     assert refuse(llama(head_dim=100), offered=default_bundle()).remedy.startswith(
         "cannot be built"
     )
-    refusal = refuse(llama(head_dim=64), offered=default_bundle())
-    assert refusal.requirement == "the bundle has no head size 64, only 128, 256"
+    refusal = refuse(llama(head_dim=32), offered=default_bundle())
+    assert refusal.requirement == "the bundle has no head size 32, only 64, 128, 256"
     assert refusal.remedy.startswith("rebuild with `kbuild build --model ")
 
 
@@ -80,9 +80,9 @@ def test_a_rebuild_repeats_the_request(refuse, tmp_path):
             {},
             "cannot be built: the recipe has no head",
         ),
-        (llama(gptq(bits=3), head_dim=64), {}, "cannot be built for the whole model: for linear"),
+        (llama(gptq(bits=3), head_dim=32), {}, "cannot be built for the whole model: for linear"),
         (
-            config("qwen2", 896, 4864, 2, 14, 2, quantization_config=gptq()),
+            config("qwen2", 896, 4864, 2, 28, 2, quantization_config=gptq()),
             {"tp": 2},
             "works at tensor-parallel 1, if you rebuild with `kbuild build --model",
         ),
@@ -90,7 +90,7 @@ def test_a_rebuild_repeats_the_request(refuse, tmp_path):
         (llama(), {"kv_dtype": "bf16"}, "; --kv-dtype f16 can be served"),
         (llama(torch_dtype="float32"), {}, "can be served as float16"),
         (gpt_oss(torch_dtype="float16"), {"only": "experts"}, "served as bfloat16"),
-        (gpt_oss(), {}, "cannot be built; --only linear,experts asks about the rest"),
+        (gpt_oss(causal=False), {}, "cannot be built; --only linear,experts asks about the rest"),
     ],
 )
 def test_no_rebuild_is_offered_that_would_not_help(refuse, model, request_, remedy):
@@ -120,6 +120,16 @@ def qwen(model_type="qwen2", **others):
             "sliding window",
         ),
         (gpt_oss(sliding_window=None), "attention sinks"),
+    ],
+)
+def test_a_bundle_without_the_feature_refuses_it_by_name(admit, refuse, model, name):
+    assert name in refuse(model, offered=without("vllm_attention")).requirement
+    assert admit(model).operations[0].unit == "vllm_attention"
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
         (llama(kv_lora_rank=512), "latent attention"),
         (llama(model_type="deepseek_v3", kv_lora_rank=512), "latent attention"),
         (llama(model_type="gemma", use_bidirectional_attention=True), "bidirectional"),
@@ -154,5 +164,5 @@ def test_what_the_kernels_would_compute_wrongly_is_refused_by_name(refuse, model
         qwen(layer_types=["sliding_attention"] * 24),
     ],
 )
-def test_a_window_that_never_acts_is_no_refusal(admit, model):
+def test_a_window_that_never_acts_needs_no_kernel_for_it(admit, model):
     assert admit(model).operations[0].unit == "vllm_paged_attention_v2"

@@ -114,11 +114,6 @@ def test_known_code_reads_no_stray_key_but_a_checkpoints_own_might(admit, refuse
         ({"v_head_dim": 64}, "v_head_dim=64"),
         ({"model_type": "diffllama"}, "differential attention"),
         ({"model_type": "sdar"}, "bidirectional"),
-        ({"model_type": "granite_swa"}, "sinks"),
-        ({"model_type": "olmo3"}, "sliding window"),
-        ({"model_type": "bloom"}, "ALiBi"),
-        ({"model_type": "baichuan", "hidden_size": 5120, "num_attention_heads": 40}, "ALiBi"),
-        ({"model_type": "mpt", "attn_config": {"alibi": True}}, "ALiBi"),
     ],
 )
 @pytest.mark.parametrize("wrapper", [None, "text_config", "llm_config"])
@@ -127,6 +122,23 @@ def test_what_no_kernel_computes_is_refused_by_name(refuse, changes, name, wrapp
     refusal = refuse({"model_type": "seer", wrapper: model} if wrapper else model)
     assert name in refusal.requirement
     assert refusal.remedy.startswith("cannot be built")
+
+
+@pytest.mark.parametrize(
+    ("changes", "feature"),
+    [
+        ({"model_type": "granite_swa"}, "sinks"),
+        ({"model_type": "olmo3"}, "window"),
+        ({"model_type": "bloom"}, "alibi"),
+        ({"model_type": "baichuan", "hidden_size": 5120, "num_attention_heads": 40}, "alibi"),
+        ({"model_type": "mpt", "attn_config": {"alibi": True}}, "alibi"),
+    ],
+)
+@pytest.mark.parametrize("wrapper", [None, "text_config", "llm_config"])
+def test_a_feature_that_only_the_family_shows(admit, changes, feature, wrapper):
+    model = newcomer(**changes)
+    report = admit({"model_type": "seer", wrapper: model} if wrapper else model)
+    assert feature in report.operations[0].features
 
 
 def test_a_wrapped_config_may_have_left_out_defaults_that_we_do_not_know(refuse):
@@ -214,9 +226,9 @@ def test_norms_and_plain_feed_forward_tensors_are_the_engines(admit):
     assert admit(newcomer(gptq()), tensors(**dict.fromkeys(names, ("F16", [128]))))
 
 
-def test_a_tensor_reveals_sinks(refuse):
+def test_a_tensor_reveals_sinks(admit):
     sinks = {"self_attn.sinks": ("F32", [32])}
-    assert "attention sinks" in refuse(newcomer(gptq()), tensors(**sinks)).requirement
+    assert admit(newcomer(gptq()), tensors(**sinks)).operations[0].features == {"sinks": True}
 
 
 def test_names_that_were_assumed_must_not_be_contradicted(refuse):

@@ -11,6 +11,8 @@ BLOCK = 16
 UNUSED = 0xFF  # NaN in every type, so that attending to an unused slot shows
 NO_BLOCK = 1 << 20
 KEY_SCALE, VALUE_SCALE = 0.375, 1.75  # of an FP8 cache
+# For two heads, and each strong enough to matter. The window spans two partitions.
+FEATURES = {"window": 540, "softcap": 1.5, "sinks": [5.0, 2.5], "alibi_slopes": [2**-8, 2**-5]}
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,12 @@ class PagedCache:
     tables: np.ndarray
 
 
-def random_cache(rng, format, lengths, kv_heads):
-    """Each sequence's blocks are scattered, and one block belongs to none."""
+def random_cache(rng, format, lengths, kv_heads, window=None):
+    """Each sequence's blocks are scattered, and one block belongs to none.
+
+    Tokens before the window are not stored, and blocks of such tokens alone are in no table.
+    """
+    hidden = [max(length - (window or length), 0) for length in lengths]
     counts = [-(-length // BLOCK) for length in lengths]
     free_blocks = iter(rng.permutation(sum(counts) + 1))
     tables = np.full((len(lengths), max(counts) + 1), NO_BLOCK, np.int32)
@@ -48,14 +54,16 @@ def random_cache(rng, format, lengths, kv_heads):
         dtype = np.dtype(np.uint8) if format.kv == "fp8" else format.dtype
         shape = sum(counts) + 1, BLOCK, kv_heads, format.head_size * dtype.itemsize
         blocks, sequences = np.full(shape, UNUSED, np.uint8).view(dtype), []
-        for table, length in zip(tables, lengths, strict=True):
+        for table, length, first in zip(tables, lengths, hidden, strict=True):
             stored, meant = _random_entries(rng, format, (length, *blocks.shape[2:]), scale)
-            token = np.arange(length)
-            blocks[table[token // BLOCK], token % BLOCK] = stored
+            token = np.arange(first, length)
+            blocks[table[token // BLOCK], token % BLOCK] = stored[first:]
             sequences.append(meant)
         return sequences, blocks
 
     (keys, by_key), (values, by_value) = fill(KEY_SCALE), fill(VALUE_SCALE)
+    for table, first in zip(tables, hidden, strict=True):
+        table[: first // BLOCK] = NO_BLOCK
     in_chunks = by_key.reshape(*by_key.shape[:3], -1, 16 // by_key.itemsize)
     key_blocks, value_blocks = in_chunks.transpose(0, 2, 3, 1, 4), by_value.transpose(0, 2, 3, 1)
     return PagedCache(keys, values, key_blocks, value_blocks, tables)

@@ -10,6 +10,8 @@ from tests.llm.kernels import reference
 from tests.llm.kernels.caches import KEY_SCALE, VALUE_SCALE, random_cache
 from tests.llm.kernels.layers import random_layer
 
+PER_HEAD = ("sinks", "alibi_slopes")
+
 
 @dataclass
 class Problem:
@@ -113,18 +115,24 @@ class Problems:
         )
 
     def attention(self, format, lengths, heads=4, kv_heads=2, *, addressed=False, **options):
-        cache, put = random_cache(self.rng, format, lengths, kv_heads), self.device.array
+        window, put = options.get("window"), self.device.array
+        cache = random_cache(self.rng, format, lengths, kv_heads, window)
         query = self._normal((len(lengths), heads, format.head_size), format.dtype)
         scale = options.get("scale", format.head_size**-0.5)
+        per_head = {name: np.float32(options[name]) for name in PER_HEAD if name in options}
+        softmax = {"scale": scale, "window": window, "softcap": options.get("softcap"), **per_head}
         sequences = zip(query, cache.keys, cache.values, strict=True)
-        expected = np.array([reference.attention(*sequence, scale) for sequence in sequences])
+        expected = np.array([reference.attention(*sequence, **softmax) for sequence in sequences])
         arguments = {
             "query": put(query),
             "seq_lens": put(lengths, np.int32),
             "out": self.device.empty(query.shape, query.dtype),
             "max_seq_len": max(lengths),
-        } | options
-        sizes = self.kernels.attention_sizes(arguments["query"], arguments["max_seq_len"])
+            **options,
+            **{name: put(values) for name, values in per_head.items()},
+        }
+        longest = arguments["max_seq_len"]
+        sizes = self.kernels.attention_sizes(arguments["query"], longest, window=window)
         arguments["scratch"] = self._buffers(sizes)["scratch"]
         if format.kv == "fp8":
             arguments["k_scale"] = put([KEY_SCALE], np.float32)

@@ -28,11 +28,21 @@ def mixture(a, layers, choices, router_weights=None):
     return out.reshape(choices.size, -1)
 
 
-def attention(query, keys, values, scale):
+def attention(query, keys, values, scale, window=None, softcap=None, sinks=None, alibi_slopes=None):
     """One sequence: query [heads, H]; keys and values [tokens, kv_heads, H]."""
     sharing = len(query) // keys.shape[1]
     keys, values = keys.repeat(sharing, axis=1), values.repeat(sharing, axis=1)
     logits = scale * np.einsum("hd,thd->ht", query.astype(np.float64), keys)
+    distances = np.arange(len(keys))[::-1]
+    if softcap:
+        logits = softcap * np.tanh(logits / softcap)
+    if alibi_slopes is not None:
+        logits -= np.outer(alibi_slopes, distances)
+    if window:
+        logits[:, distances >= window] = -np.inf
+    if sinks is not None:  # one more token, whose value is zero
+        logits = np.column_stack([logits, sinks])
+        values = np.concatenate([values, np.zeros_like(values[:1])])
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
     return np.einsum("ht,thd->hd", weights / weights.sum(axis=1, keepdims=True), values)
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kbuild.llm.ferrum import find_recipe
 from tests.devices.virtual import Found
 from tests.llm.kernels import raw
-from tests.llm.kernels.caches import CacheFormat
+from tests.llm.kernels.caches import FEATURES, CacheFormat
 from tests.llm.kernels.instances import launch_again, ptx_of
 from tests.llm.kernels.layers import Format
 
@@ -138,6 +138,12 @@ OTHERS = {
     "8-bit experts": lambda problems: _routed(problems, Format("u8b128", 128), 8),
     "attention v1": lambda problems: problems.attention(CacheFormat(), [130, 5], version=1),
     "attention v2": lambda problems: problems.attention(CacheFormat(), [530], 2, 1, version=2),
+    "attention v1 with every feature": lambda problems: problems.attention(
+        CacheFormat(), [130, 5], 2, 1, version=1, **FEATURES | {"window": 100}
+    ),
+    "attention v2 with every feature": lambda problems: problems.attention(
+        CacheFormat(), [570, 5], 2, 1, version=2, **FEATURES
+    ),
 }
 
 

@@ -11,7 +11,7 @@ from tests.devices.gpus import A100, H100, RTX_4090
 from tests.devices.virtual import Mode
 from tests.llm.kernels import raw
 from tests.llm.kernels.layers import Format
-from tests.llm.kernels.variants import ATTENTION, CLASSIC, EXPERTS, LINEAR
+from tests.llm.kernels.variants import ATTENTION, CLASSIC, EXPERTS, FEATURED_ATTENTION, LINEAR
 
 pytestmark = [
     pytest.mark.units,
@@ -70,9 +70,10 @@ def test_experts(swept, variant):
             sweep(swept, export, order, values | shape | {"block": block})
 
 
-@pytest.mark.parametrize("variant", ATTENTION, ids=str)
+@pytest.mark.parametrize("variant", ATTENTION + FEATURED_ATTENTION, ids=str)
 def test_attention_up_to_long_contexts(swept, variant):
-    problem = swept.attention(variant.format, [1])
+    feature = {"softcap": 30} if variant in FEATURED_ATTENTION else {}
+    problem = swept.attention(variant.format, [1], **feature)
     tables = swept.device.phantom((1, 1 << 13), np.int32)
     scratch = swept.device.phantom(1 << 20, np.float32)
     for version, longest in ((1, 24_000), (2, 1 << 17)):

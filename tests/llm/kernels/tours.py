@@ -6,7 +6,8 @@ prefer large tiles, so a small one is reached by a shape that the large ones do 
 
 from tests.devices.gpus import RTX_4090, small
 from tests.devices.virtual import VirtualDevice
-from tests.llm.kernels.variants import ATTENTION, CLASSIC, EXPERTS, LINEAR
+from tests.llm.kernels.caches import FEATURES
+from tests.llm.kernels.variants import ATTENTION, CLASSIC, EXPERTS, FEATURED_ATTENTION, LINEAR
 
 ROWS = (7, 13, 27, 41, 60)
 BLOCKS = (8, 16, 32, 48, 64)
@@ -56,6 +57,11 @@ def _attention(problems, format):
         yield problems.attention(format, [530, 21], 2, 1, addressed=addressed, version=2)
 
 
+def _featured_attention(problems, format):
+    yield problems.attention(format, [5, 57], 2, 2, version=1, **FEATURES | {"window": 20})
+    yield problems.attention(format, [600, 21], 2, 1, version=2, **FEATURES)
+
+
 TOURS = {
     variant: tour
     for variants, tour in (
@@ -63,6 +69,7 @@ TOURS = {
         (LINEAR, _linear),
         (EXPERTS, _experts),
         (ATTENTION, _attention),
+        (FEATURED_ATTENTION, _featured_attention),
     )
     for variant in variants
 }

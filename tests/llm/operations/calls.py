@@ -104,6 +104,13 @@ def _fp8_attention(kernels, device):
     }
 
 
+def _featured_attention(kernels, device):
+    per_head = {name: device.zeros(4, F32) for name in ("sinks", "alibi_slopes")}
+    scratch = kernels.attention_sizes(device.zeros((2, 4, 128), F16), 600, window=550)
+    features = {"window": 550, "softcap": 30.0, "scratch": scratch.allocate(device.array)[1]}
+    return _attention(kernels, device) | per_head | features
+
+
 def _addressed(kernels, device):
     table = device.zeros((2, 40), "uint64")
     return _queries(kernels, device, F16) | {"block_addresses": table, "kv_heads": 2}
@@ -137,6 +144,7 @@ CASES = {
     "nvfp4-experts": ("experts", _nvfp4_experts),
     "attention": ("attention", _attention),
     "fp8-attention": ("attention", _fp8_attention),
+    "featured-attention": ("attention", _featured_attention),
     "addressed": ("attention_addressed", _addressed),
     "gptq-repack": ("repack_gptq", _gptq_repack),
     "fp8-repack": ("repack_block_fp8", _fp8_repack),

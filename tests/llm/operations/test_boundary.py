@@ -9,6 +9,7 @@ import pytest
 from kbuild import packing
 from kbuild.errors import BoundaryMismatch, KernelError
 from tests.devices.arrays import DeviceArray
+from tests.llm.kernels.problems import PER_HEAD
 from tests.llm.operations.calls import BF16, CASES, F16, I32, ROWS, U8, K, N, int4, valid_call
 
 pytestmark = pytest.mark.units
@@ -90,6 +91,8 @@ def test_the_unspoilt_call_launches_and_returns_its_output(kernels, recorder, ca
 def test_each_fault_of_each_tensor_is_refused_by_name(kernels, recorder, case, fault):
     operation, arguments = valid_call(case, kernels, recorder)
     for name, tensor in tensors_of(arguments):
+        if fault is misaligned and name in PER_HEAD:
+            continue  # a rank's share of these may begin at any element
         spoilt, described = fault(recorder, tensor)
         if spoilt is not None:
             error = refusal(recorder, operation, with_changes(arguments, {name: spoilt}))

@@ -25,6 +25,7 @@ def serve(
     return serve_attention(
         component,
         capabilities,
+        among=model.attentions,
         activation=model.activation,
         kv_dtype=deployment.kv_dtype_of(model),
         tp=deployment.tp,

@@ -39,6 +39,8 @@ class Operation(Struct, frozen=True, kw_only=True):
     transform: Transform | None = None
     state: tuple[State, ...] = ()
     features: Mapping[str, int | float] = {}  # of attention: window, softcap, sinks, alibi
+    scale: float | None = None  # of attention's logits; None where it is unknown
+    alibi_slopes: tuple[float, ...] = ()  # of all query heads: a rank takes its own stretch
 
 
 class Report(Struct, frozen=True, kw_only=True):

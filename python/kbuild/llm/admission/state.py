@@ -9,7 +9,14 @@ _SCRATCH = State("c_tmp", "f32")
 _PER_HEAD = {"sinks": State("sinks", "f32"), "alibi": State("alibi_slopes", "f32")}
 
 
-def attention_state(activation: str, kv_dtype: str, features: Collection[str]) -> tuple[State, ...]:
+def attention_state(
+    activation: str, kv_dtype: str, features: Collection[str], *, scratch: bool
+) -> tuple[State, ...]:
+    partitions = (
+        State("exp_sums", "f32"),
+        State("max_logits", "f32"),
+        State("tmp_out", activation),
+    )
     scales = (State("k_scale", "f32"), State("v_scale", "f32")) if kv_dtype == "fp8" else ()
     return (
         State("key_cache", kv_dtype, "paged"),
@@ -18,9 +25,7 @@ def attention_state(activation: str, kv_dtype: str, features: Collection[str]) -
         *(state for feature, state in _PER_HEAD.items() if feature in features),
         State("block_tables", "int32"),
         State("seq_lens", "int32"),
-        State("exp_sums", "f32"),
-        State("max_logits", "f32"),
-        State("tmp_out", activation),
+        *((State("scratch", "f32"),) if scratch else partitions),
     )
 
 

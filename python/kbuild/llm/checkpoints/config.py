@@ -37,6 +37,8 @@ _GENERATOR = re.compile(r".*ForConditionalGeneration")
 _ENCODER = re.compile(r".*ForMaskedLM|.*(Bert|BERT|Roberta|Electra|Bidirectional|Encoder).*")
 _SECTIONS = ("attn_config", "ffn_config")  # in which some families group their keys
 
+_Factor = Annotated[float, Meta(ge=0)]
+
 
 class Config(Struct, frozen=True, kw_only=True):
     """Fields as transformers most often names them."""
@@ -65,6 +67,12 @@ class Config(Struct, frozen=True, kw_only=True):
     sliding_window_pattern: Count | Annotated[str, Meta(pattern=r"^([LG]+|[0-9]{1,4})$")] = 0
     layer_types: tuple[str, ...] | None = None
     attn_logit_softcapping: float | None = None
+    attention_multiplier: _Factor | None = None
+    query_pre_attn_scalar: _Factor | None = None
+    scale_attn_weights: bool = True
+    scale_qk_dot_by_d: bool = False
+    scale_attn_by_inverse_layer_idx: bool = False
+    unread_scale: str | None = None  # a key that may scale the logits, in a way that is unknown
     attention_sinks: bool = False
     alibi: bool = False
     position_embedding_type: str = ""
@@ -169,8 +177,11 @@ def read_config(settings: Json, source: str) -> tuple[Config, tuple[str, ...]]:
     fields |= {"model_type": model_type, "dtype": _dtype(settings, text)}
     _refuse_lacking(settings, text, fields, source)
 
-    if family.sizes and not inner.auto_map and "num_experts" not in defaults:
-        fields.pop("num_experts", None)  # its code builds no experts
+    if family.sizes and not inner.auto_map:  # its code reads these only if it has a default
+        for key in {"num_experts", *keys.SCALES} - defaults.keys():
+            fields.pop(key, None)
+    else:
+        fields["unread_scale"] = keys.unread_scale(text, _READ)
     sizes = {key: value for key, value in fields.items() if type(value) is int}
     if family.derive and "hidden_size" in sizes:
         fields |= family.derive(sizes)
@@ -187,6 +198,8 @@ def read_config(settings: Json, source: str) -> tuple[Config, tuple[str, ...]]:
     if assumed := [key for key in SIZE_FIELDS[:5] if key not in given and defaults.get(key)]:
         listed = ", ".join(f"{key}={defaults[key]}" for key in assumed)
         notes.append(f"not in the config, so {model_type}'s default is taken: {listed}")
+    if config.unread_scale:
+        notes.append(f"attention's scale is unknown, since {config.unread_scale} may change it")
     has_window = config.use_sliding_window and (config.sliding_window or inf) < config.context
     if (
         family is UNLISTED

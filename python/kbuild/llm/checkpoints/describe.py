@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kbuild.errors import UnreadableInput
 from kbuild.llm.checkpoints.config import Config, config_doubts, is_multimodal, read_config
 from kbuild.llm.checkpoints.families import UNLISTED
-from kbuild.llm.checkpoints.features import attention_features
+from kbuild.llm.checkpoints.features import alibi_slopes, attention_features, logit_scale
 from kbuild.llm.checkpoints.folder import Checkpoint
 from kbuild.llm.checkpoints.layers import Layer
 from kbuild.llm.checkpoints.model import Attention, Feature, Model, Projection, Span
@@ -87,10 +87,10 @@ def _attentions(
     heads = config.num_attention_heads
     if config.head_size == 0:
         raise UnreadableInput(source, f"hidden_size is less than num_attention_heads ({heads})")
-    alike: dict[tuple[Feature, ...], list[int]] = {}
+    alike: dict[tuple[tuple[Feature, ...], float | None], list[int]] = {}
     for index, layer in enumerate(layers):
         features = attention_features(config, index, context, stores_sinks=layer.stores_sinks)
-        alike.setdefault(tuple(features), []).append(index)
+        alike.setdefault((tuple(features), logit_scale(config, index)), []).append(index)
     return tuple(
         Attention(
             layers=tuple(indices),
@@ -98,8 +98,10 @@ def _attentions(
             kv_heads=config.kv_heads,
             head_dim=config.head_size,
             features=features,
+            scale=scale,
+            alibi_slopes=alibi_slopes(config) if any(f.trait == "alibi" for f in features) else (),
         )
-        for features, indices in alike.items()
+        for (features, scale), indices in alike.items()
     )
 
 

@@ -41,6 +41,7 @@ class Family(Struct, frozen=True):
     mlp: MlpNames = names.GATED
     experts: ExpertNames = names.EXPERTS
     transposed: bool = False  # plain weights are stored as (K, N)
+    scales_alibi: bool = False  # it adds the bias before the logits are scaled
 
     @property
     def defaults(self) -> dict[str, object]:
@@ -74,7 +75,7 @@ _QWEN2_VL = Family(
 )
 _GEMMA2 = Family(
     (2304, 9216, 26, 8, 4, 256000, 8192),
-    {**_GEMMA, **_WINDOW, "attn_logit_softcapping": 50.0},
+    {**_GEMMA, **_WINDOW, "query_pre_attn_scalar": 256, "attn_logit_softcapping": 50.0},
     fixed={**_ALWAYS, "sliding_window_pattern": 2},
 )
 _THREE_IN_FOUR = Family(others={**_WINDOW, "sliding_window_pattern": 4}, fixed=_ALWAYS)
@@ -126,7 +127,7 @@ FAMILIES = {
     "gemma2": _GEMMA2,
     "gemma3": Family(
         (2304, 9216, 26, 8, 4, 262208, 131072),
-        {**_GEMMA, **_WINDOW, "sliding_window_pattern": 6},
+        {**_GEMMA, **_WINDOW, "query_pre_attn_scalar": 256, "sliding_window_pattern": 6},
         fixed=_ALWAYS,
     ),
     "cohere": Family((8192, 22528, 40, 64, None, 256000, 8192), {"tie_word_embeddings": True}),
@@ -194,7 +195,7 @@ FAMILIES = {
     ),
     "gpt_neox": Family(stack="gpt_neox.layers", attention=names.NEOX, mlp=names.NEOX_MLP),
     "persimmon": Family(attention=names.PERSIMMON, mlp=names.NEOX_MLP),
-    "falcon": replace(_FALCON, others={"multi_query": True}),
+    "falcon": replace(_FALCON, others={"multi_query": True}, scales_alibi=True),
     "qwen": replace(_GPT2, derive=_half_as_wide, mlp=names.QWEN_MLP),
     "bailing_moe": Family(attention=names.BAILING),
     "dbrx": Family(stack="transformer.blocks", attention=names.DBRX, experts=names.DBRX_EXPERTS),

@@ -31,6 +31,29 @@ def attention_features(
         yield Feature(f"values of another size than the keys (v_head_dim={config.v_head_dim})")
 
 
+def logit_scale(config: Config, layer: int) -> float | None:
+    """What multiplies the product of a query and a key. YaRN's factor is in the rotary table."""
+    if config.unread_scale:
+        return None
+    if config.attention_multiplier:
+        scale = config.attention_multiplier
+    elif config.scale_attn_weights:
+        power = -1 if config.scale_qk_dot_by_d else -0.5
+        scale = (config.query_pre_attn_scalar or config.head_size) ** power
+    else:
+        scale = 1.0
+    return scale / (layer + 1) if config.scale_attn_by_inverse_layer_idx else scale
+
+
+def alibi_slopes(config: Config) -> tuple[float, ...]:
+    """A geometric series for a power of two. Further heads get the slopes that lie between."""
+    heads = config.num_attention_heads
+    whole = 1 << heads.bit_length() - 1
+    steps = [*range(1, whole + 1), *(extra + 0.5 for extra in range(heads - whole))]
+    factor = config.head_size**-0.5 if config.family.scales_alibi else 1
+    return tuple(factor * 2 ** (-8 * step / whole) for step in steps)
+
+
 def _type(config: Config, layer: int) -> str | None:
     types = config.layer_types or ()
     return types[layer] if layer < len(types) else None

@@ -5,7 +5,7 @@ about something that is left to the engine. Any other is not understood.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from kbuild.llm.formats.settings import Json, words
 
@@ -20,6 +20,8 @@ SPELLINGS = {
     "sliding_window": "sliding_window_size interleaved_sliding_window",
     "sliding_window_pattern": "_sliding_window_pattern global_attn_every_n_layers",
     "attn_logit_softcapping": "attention_logit_softcapping",
+    "attention_multiplier": "softmax_scale",
+    "scale_qk_dot_by_d": "mup_scale_qk_dot_by_d",
     "is_causal": "causal causal_attention",
     "alibi": "use_alibi",
     "num_experts": "num_local_experts n_routed_experts moe_num_experts",
@@ -39,6 +41,12 @@ UPPER_BOUNDS = {
         "n_positions n_ctx seq_length max_seq_len max_sequence_length model_max_length"
     ),
 }
+# The fields that set the scale of attention's logits, and other keys that sound as if they might.
+SCALES = words("""
+    attention_multiplier query_pre_attn_scalar scale_attn_weights scale_qk_dot_by_d
+    scale_attn_by_inverse_layer_idx
+""")
+_LIKE_A_SCALE = re.compile(r"(.*_)?(attn|attention|qk|query|key|softmax)_(.*_)?(scal|multipl).*")
 
 _LACKING_KEYS = {
     "latent attention": r"kv_lora_rank|qk_nope_head_dim|use_mla",
@@ -93,7 +101,7 @@ _ENGINE_WORDS = words("""
     additional_vocab_size embedding_size embedding_fraction learned_pos_emb
 
     original_max_position_embeddings initial_context_length use_logn_attn attn_temperature_tuning
-    floor_scale attn_scale query_pre_attn_scalar scale_attn_weights scale_attn_by_inverse_layer_idx
+    floor_scale attn_scale
     reorder_and_upcast_attn apply_query_key_layer_scaling clip_qkv qk_ln interpolate_factor
     logit_scale logits_scaling final_logit_softcapping scale_emb scale_depth scale_embedding
     dim_model_base mup_enabled use_mup embedding_scale use_embedding_sharing use_parallel_embedding
@@ -144,6 +152,11 @@ def lacking(settings: Json) -> Iterator[tuple[str, str]]:
             yield _LACKING_LAYERS[kind], f"layer_types has {kind}"
     if _LINEAR_ATTENTION in _listed(settings.get("attn_type_list")):
         yield "linear attention", "attn_type_list"
+
+
+def unread_scale(settings: Json, read: Collection[str]) -> str | None:
+    factors = (key for key, value in settings.items() if value and value != 1 and key not in read)
+    return next(filter(_LIKE_A_SCALE.fullmatch, factors), None)
 
 
 def is_alarming(key: str) -> bool:

@@ -31,6 +31,8 @@ class Attention(Struct, frozen=True, kw_only=True):
     kv_heads: int
     head_dim: int
     features: tuple[Feature, ...] = ()
+    scale: float | None = None
+    alibi_slopes: tuple[float, ...] = ()
 
     @property
     def query_span(self) -> Span:
@@ -91,7 +93,7 @@ class Model(Struct, frozen=True, kw_only=True):
     activation: str
     kv_dtype: str | None  # where the checkpoint declares one
     fused_qkv: bool
-    attentions: tuple[Attention, ...]  # they differ in their features alone
+    attentions: tuple[Attention, ...]  # they differ in their features and scales alone
     products: tuple[Projection, ...]
     notes: tuple[str, ...] = ()
     layer_prefixes: tuple[str, ...] = ()  # how the names of each layer's tensors start
