@@ -4,11 +4,12 @@ import functools
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
-from kbuild.errors import KbuildError
+from kbuild.errors import KbuildError, KernelFault
 
 # C0 and C1 controls, DEL, line separators, the marks that reorder text, and undecodable bytes.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -87,7 +88,8 @@ def deliver(answer: Answer, as_json: bool) -> int:
         if answer.lines:
             click.echo("\n".join(map(printable, answer.lines)))
         for error in answer.errors:
-            tell(f"error: {error.kind}: {error.summary}")
+            summary = from_here(error.summary) if isinstance(error, KernelFault) else error.summary
+            tell(f"error: {error.kind}: {summary}")
             for line in error.details.splitlines():
                 tell(line.expandtabs())
     return max((error.exit_status for error in answer.errors), default=answer.status)
@@ -101,6 +103,11 @@ def tell(line: str) -> None:
 def printable(text: str) -> str:
     """One line of text, with each control character written as its escape."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def from_here(finding: str) -> str:
+    """Shorten the paths in it that lie under the current folder: nvcc records them whole."""
+    return re.sub(rf"(?<!\S){re.escape(str(Path.cwd()))}/", "", finding)
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,7 +2,7 @@
 
 import click
 
-from kbuild.cli.common import Answer, counted, kbuild_command, tell
+from kbuild.cli.common import Answer, counted, from_here, kbuild_command, tell
 
 _LARGEST = 2**63 - 1
 
@@ -53,7 +53,7 @@ def command(
     stdout_is_ours = click.get_current_context().params["as_json"]
     result = run(arguments, settings, report, stdout_to_stderr=stdout_is_ours)
     for finding in result.findings:
-        tell(str(finding))
+        tell(from_here(str(finding)))
     launches = f"{result.launches} launch{'' if result.launches == 1 else 'es'}"
     tell(f"virtual {imitated.name}: {launches}, {counted(len(result.findings), 'finding')}")
     return Answer(result.as_json(), status=result.status)
