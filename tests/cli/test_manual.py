@@ -1,4 +1,4 @@
-"""The examples of the README and of the pages on commands, recipes and CI run as written."""
+"""The README, the tutorials, and the pages on commands, recipes and CI run as written."""
 
 import re
 import shutil
@@ -8,11 +8,11 @@ import pytest
 
 import kbuild
 from kbuild.llm.ferrum import find_recipe
-from tests.support.checkpoints import gptq, llama, write_model
-from tests.support.manual import blocks, page
+from tests.support.manual import blocks, follow, page
 from tests.support.programs import run
 from tests.support.projects import ROOT
 
+PAGES = ["README.md", *sorted(str(each.relative_to(ROOT)) for each in ROOT.glob("docs/**/*.md"))]
 SAXPY = ROOT / "examples/saxpy/kbuild.toml"
 
 
@@ -27,31 +27,45 @@ def shell(script):
     return run("bash", "-euc", script).stdout
 
 
-def walk(index):
-    return blocks("README.md", "sh")[2 + index]
-
-
-@pytest.mark.units
-def test_the_walk_to_a_c_program(toolkit_root):
-    Path("engine.c").write_text(
-        "#include <kbuild/marlin.h>\n#include <stdio.h>\n"
-        "int main(void) { puts(kbuild_marlin_descriptor()->operator_name); }\n"
-    )
-    recipe = find_recipe()
-    exports = sum(len(recipe.units[unit].exports) for unit in recipe.default_units)
-    assert f"{len(recipe.default_units)} units, {exports} of {exports} exports" in shell(walk(0))
-    assert run("./engine", LD_LIBRARY_PATH=toolkit_root / "lib").stdout == "ferrum.cuda.marlin\n"
+@pytest.mark.nvcc
+def test_the_readmes_way_to_a_wheel():
+    follow(page("README.md").split("## From nothing to a checked wheel\n")[1])
 
 
 @pytest.mark.nvcc
-def test_the_walks_to_a_wheel_and_to_a_roll_out():
-    assert "verified: 1 unit" in shell(walk(1))
+def test_the_authors_tutorial(tmp_path):
+    site = tmp_path / "site"
+    follow(page("docs/tutorials/author.md"), PIP_TARGET=site, PIP_NO_DEPS=1, PYTHONPATH=site)
 
-    write_model(Path("model"), llama(gptq()))
-    shutil.copy(*Path("wheels").glob("*.whl"), "theirs.whl")
-    printed = shell(walk(2))
-    assert "is admitted" in printed
-    assert re.search(r"H100.*: yes", printed)
+
+@pytest.mark.units
+def test_the_engine_builders_tutorial_and_then_the_operators():
+    follow(page("docs/tutorials/engine-builder.md"))
+    unpack_a_plain_image(Path("image"))
+    follow(page("docs/tutorials/operator.md"))
+
+
+def unpack_a_plain_image(root):
+    """This machine's C and C++ runtimes, and no CUDA."""
+    (root / "usr/lib").mkdir(parents=True)
+    runtime = run("g++", "-print-file-name=libstdc++.so.6").stdout.strip()
+    for library in (runtime, *re.findall(r"/\S+", run("ldd", runtime).stdout)):
+        shutil.copy(library, root / "usr/lib")
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "```console\n$ echo yes\nno\n```",
+        "```console\n$ echo yes, and more\nyes\n```",
+        "```console\n$ false\n...\n```",
+        "```console\n$ echo error: none\nerror: none\n```",
+        "```sh\nfalse\ntrue\n```",
+    ],
+)
+def test_a_page_that_is_wrong_cannot_be_followed(block):
+    with pytest.raises(AssertionError):
+        follow(block)
 
 
 @pytest.mark.nvcc
@@ -89,7 +103,7 @@ def test_the_other_tables_extend_the_first_recipe():
     assert find_recipe(recipe).pins["vllm"].sha256 == find_recipe().pins["vllm"].sha256
 
 
-@pytest.mark.parametrize("name", ["README.md", *(f"docs/{p.name}" for p in ROOT.glob("docs/*"))])
+@pytest.mark.parametrize("name", PAGES)
 def test_every_link_leads_somewhere(name):
     for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page(name)):
         file, _, anchor = target.partition("#")

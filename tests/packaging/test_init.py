@@ -13,7 +13,6 @@ import pytest
 from packaging.metadata import Metadata
 
 import kbuild
-from kbuild.recipe.reader import load_recipe
 from tests.support.bundles import read_members
 from tests.support.fatbins import link_library
 from tests.support.manual import blocks
@@ -88,13 +87,6 @@ def test_its_own_tests_pass(made):
 
 
 @pytest.mark.nvcc
-def test_its_kernels_pass_the_check_whose_record_is_in_its_wheel(made, key, cli):
-    wheel = made.from_sdist().wheel(check="true")
-    (unit,) = cli("verify", wheel, "--trust", key.public, "--checked", "--json").json["units"]
-    assert unit["checked"]["compared"] == ["softsign_backward", "softsign_forward"]
-
-
-@pytest.mark.nvcc
 def test_an_unfit_gpu_is_refused_before_anything_is_linked(made, tmp_path):
     made.install()
     link_library(tmp_path / "libcuda.so.1", source=OLD_GPU)
@@ -128,10 +120,9 @@ for ours in (softsign, torch.compile(softsign, fullgraph=True, backend="aot_eage
 """)
 
 
-def test_the_manuals_steps_fit_it(made):
-    declaration, settings = blocks("docs/projects.md", "toml")
+def test_the_manuals_examples_fit_it(made):
+    (settings,) = blocks("docs/projects.md", "toml")
     assert settings.splitlines()[-1] in (made.folder / "pyproject.toml").read_text()
-    assert "fill" in load_recipe(made.extend(declaration).recipe).units["softsign"].calls
     assert blocks("docs/projects.md", "python")[0] in (made.folder / "README.md").read_text()
 
 
