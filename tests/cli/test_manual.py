@@ -48,6 +48,7 @@ def test_the_engine_builders_tutorial_and_then_the_operators():
 def unpack_a_plain_image(root):
     """This machine's C and C++ runtimes, and no CUDA."""
     (root / "usr/lib").mkdir(parents=True)
+    (root / "usr/lib/os-release").touch()
     runtime = run("g++", "-print-file-name=libstdc++.so.6").stdout.strip()
     for library in (runtime, *re.findall(r"/\S+", run("ldd", runtime).stdout)):
         shutil.copy(library, root / "usr/lib")
