@@ -33,6 +33,7 @@ void* addresses[] = {(void*)hidden, (void*)kept_hidden};
 
 __global__ void code(int* out) { *out = 1 + EDIT; }
 __global__ void constant(float* out) { *out *= weights[1]; }
+__global__ void pointer(const float** out) { *out = weights; }
 __global__ void variable(int* out) { *out = table[*out]; }
 __global__ void callee(int* out) { *out = helper(*out); }
 __global__ void string() { printf(EDIT ? "new\n" : "old\n"); }

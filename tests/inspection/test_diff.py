@@ -298,6 +298,14 @@ def test_the_text_is_short_and_safe_and_the_json_is_whole(cli, tmp_path):
     assert len(cli("diff", old, new, "--json").json["changes"]) == 32
 
 
+@pytest.mark.slow
+def test_more_libraries_than_files_may_be_open_at_first(tmp_path):
+    wheel = write_wheel(
+        tmp_path / "a.whl", {f"{number}.so": make_library() for number in range(40)}
+    )
+    assert run("sh", "-c", 'ulimit -Sn 32; kbuild diff "$0" "$0"', wheel).stdout == "no changes\n"
+
+
 @pytest.mark.download
 def test_two_releases_of_nvjpeg(cli, downloads):
     old, new = (fetch_wheel(pin, downloads) for pin in (NVJPEG_12, NVJPEG_13))

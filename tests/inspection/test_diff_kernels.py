@@ -24,7 +24,7 @@ pytestmark = pytest.mark.nvcc
 
 SOURCE = Path(__file__).with_name("diff_kernels.cu")
 IMAGES = ["sm_75", "sm_80", "sm_90", "sm_120", "compute_80"]
-EDITED = {"code", "constant", "variable", "callee", "string", "bounds", "spilling"}
+EDITED = {"code", "constant", "pointer", "variable", "callee", "string", "bounds", "spilling"}
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +64,15 @@ def test_an_edit_names_the_kernels_that_reach_it_and_no_other(compiled):
 
 
 def test_a_neighbour_a_path_and_line_numbers_change_no_kernel(compiled):
-    (change,) = of_kind("kernel", compiled()[0], compiled("-DNEIGHBOUR", "-lineinfo")[0]).values()
-    assert (change.name, change.old, {*change.new}) == ("neighbour", None, {*IMAGES})
+    changed = of_kind("kernel", compiled()[0], compiled("-DNEIGHBOUR", "-lineinfo")[0])
+    assert changed.keys() == {"neighbour", "pointer"}  # whose instructions hold a place in the bank
+    assert (changed["neighbour"].old, {*changed["neighbour"].new}) == (None, {*IMAGES})
+
+
+def test_relocatable_code_from_another_folder_breaks_nothing(nvcc, toolkit_root, tmp_path_factory):
+    sources = (Path(shutil.copy(SOURCE, tmp_path_factory.mktemp("rdc"))) for _ in range(2))
+    sides = (nvcc(one, "-rdc=true", f"-L{toolkit_root}/lib")[0] for one in sources)
+    assert [change.name for change in kbuild.diff(*sides).changes] == ["other code or data"]
 
 
 def test_resources_are_those_that_ptxas_reports(compiled):

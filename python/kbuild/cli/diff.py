@@ -1,6 +1,7 @@
 """`kbuild diff`, and a difference laid out for people."""
 
 import re
+import resource
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
 from operator import itemgetter
@@ -34,6 +35,9 @@ def command(old: str, new: str, breaking: bool) -> Answer:
     """
     from kbuild.api.diff import diff
 
+    # Each library with GPU code stays mapped, which keeps a file open, and wheels have thousands.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     difference = diff(old, new)
     lines = list(_describe(difference))
     return Answer(difference.to_dict(), lines, difference.errors(breaking=breaking))

@@ -8,7 +8,7 @@ ptxas writes. An offset that is not understood makes the whole bank count.
 
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ from kbuild.binary.limits import Malformed
 
 _VARIABLES, _ADDRESSES = 3, 4
 _BANKS = {_VARIABLES: ".nv.constant3", _ADDRESSES: ".nv.constant4"}
+# From each architecture on, where bank 0 has the address through which pointers reach variables.
+_WINDOWS = {70: 0x50, 90: 0xD0, 100: 0x120}
 _RELOCATIONS = {".rel": struct.Struct("<QII"), ".rela": struct.Struct("<QIIq")}
 _SHT_NOBITS = 8
 _ASSERT = "__assertfail"
@@ -77,6 +79,9 @@ class _Reader:
         self._relocations = cache(self._read_relocations)
         self._bytes_read = 0
         self._understood = cubin.arch.number >= 70
+        self._window = max(
+            (at for sm, at in _WINDOWS.items() if sm <= cubin.arch.number), default=0
+        )
         self._banks = [bank for bank, name in _BANKS.items() if cubin.section(name)]
         self._slots = {one.offset: one for one in self._relocations(_BANKS[_ADDRESSES])}
         in_bank = (one for one in self._symbols if one.section == _BANKS[_VARIABLES] and one.size)
@@ -116,7 +121,10 @@ class _Reader:
         if not self._understood:
             mentions += [(0, _BANKS[bank], None) for bank in self._banks]
         elif self._banks:
-            mentions += [(at, *self._take_constant(words, at)) for at in _readers_of_banks(words)]
+            mentions += [(at, *self._take_constant(words, at)) for at in _readers(words, _BANKS)]
+            offsets = (_offset(words[at])[0] for at in _readers(words, [0]))
+            if _VARIABLES in self._banks and self._window in offsets:
+                mentions.append((0, _BANKS[_VARIABLES], None))
         for at, used, _ in mentions:
             if self._understood and isinstance(used, Symbol) and used.name == _ASSERT:
                 _forget_the_line(words, at)
@@ -128,9 +136,7 @@ class _Reader:
         """What an instruction reads, and where in that. Its offset is then cleared."""
         word = words[at]
         (opcode, _, index), bank = _fields(word), word >> 54 & 0x1F
-        shift = 37 if opcode == _UNIFORM_LOAD else 38
-        field = (1 << 54) - (1 << shift)
-        offset, move = (word & field) >> shift, None
+        (offset, field), move = _offset(word), None
         if opcode in (_LOAD, _UNIFORM_LOAD, _INDEXED_UNIFORM_LOAD) and index != _ZERO_REGISTER:
             # So a function's address is loaded. An index into a variable is known only at run time.
             if (opcode, bank) == (_LOAD, _ADDRESSES):
@@ -180,10 +186,16 @@ def _fields(word: int) -> tuple[int, int, int]:
     return word & 0xFFF, word >> 16 & 0xFF, word >> 24 & 0xFF
 
 
-def _readers_of_banks(words: memoryview) -> Iterator[int]:
-    low = np.asarray(words)
-    banks = low >> 54 & 0x1F
-    for at in np.flatnonzero((banks == _VARIABLES) | (banks == _ADDRESSES)).tolist():
+def _offset(word: int) -> tuple[int, int]:
+    """A constant's offset in its bank, and the bits that hold it."""
+    shift = 37 if word & 0xFFF == _UNIFORM_LOAD else 38
+    field = (1 << 54) - (1 << shift)
+    return (word & field) >> shift, field
+
+
+def _readers(words: memoryview, banks: Iterable[int]) -> Iterator[int]:
+    """The instructions that read these banks."""
+    for at in np.flatnonzero(np.isin(np.asarray(words) >> 54 & 0x1F, list(banks))).tolist():
         opcode = words[at] & 0xFFF
         if opcode >> 9 in _FORMS_WITH_A_CONSTANT and opcode != _BARRIER:
             yield at

@@ -11,6 +11,9 @@ from kbuild.inspection.changes.report import Change
 from kbuild.inspection.changes.sides import Binary, without_hash
 from kbuild.trust.statement import Statement
 
+# With -rdc, each source file gives such symbols, which hold a hash of its path.
+_NVCCS_OWN = ("__fatbinwrap_", "__cudaRegisterLinkedBinary_")
+
 
 def differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
     """Each name whose value is not the same in both, with None where it is absent."""
@@ -64,8 +67,11 @@ def _identity(binary: Binary | None) -> dict[str, str | None]:
 
 
 def _exports(binary: Binary | None) -> dict[str, str]:
-    exports = binary.library.exports if binary else ()
-    return {each.name: "function" if each.is_function else "data" for each in exports}
+    return {
+        each.name: "function" if each.is_function else "data"
+        for each in (binary.library.exports if binary else ())
+        if not each.name.startswith(_NVCCS_OWN)
+    }
 
 
 def _declaration_changes(name: str, old: str | None, new: str | None) -> Iterator[Change]:
