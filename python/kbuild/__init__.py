@@ -33,6 +33,7 @@ __all__ = [
     "BadSignature",
     "BoundaryMismatch",
     "BreakingChange",
+    "CudaDevice",
     "FragmentMismatch",
     "InvalidArtifact",
     "KbuildError",
@@ -63,6 +64,7 @@ __all__ = [
 
 # Imported on first use, so that each command pays only for what it runs.
 _HOMES = {
+    "CudaDevice": "kbuild.checker.arrays",
     "Kernels": "kbuild.llm.kernels",
     "PackedLayer": "kbuild.llm.loading.reader",
     "VerifiedBundle": "kbuild.resolver.verified",
@@ -87,6 +89,7 @@ if TYPE_CHECKING:
     from kbuild.api.load import load
     from kbuild.api.plan import plan
     from kbuild.api.verify import verify
+    from kbuild.checker.arrays import CudaDevice
     from kbuild.layers import load_layers
     from kbuild.llm.kernels import Kernels
     from kbuild.llm.loading.reader import PackedLayer

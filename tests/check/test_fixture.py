@@ -27,6 +27,9 @@ def test_values(gpu):
         y = calls.scale(gpu.empty((3, 5), dtype), gpu.array(x)[:, :5])
         assert (y.numpy() == 2 * x[:, :5]).all()
         assert (np.asarray(y[1, ::-1]) == 2 * x[1, 4::-1]).all()
+    assert y[:, 1:].reshape(3, 2, 2).numpy()[2, 1, 0] == 2 * x[2, 3]
+    with pytest.raises(ValueError):
+        y[:, 1:].reshape(-1)
     assert calls.total(gpu.empty(1, "f4"), gpu.array([], "f4")).numpy().tolist() == [0]
     with pytest.raises(TypeError):
         y[[0, 1]]

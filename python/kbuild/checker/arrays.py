@@ -182,7 +182,13 @@ class DeviceArray:
             isinstance(each, Index | np.integer) and type(each) is not bool for each in indices
         ):
             raise TypeError("a device array takes integers and slices; index its numpy() instead")
-        view = self._layout[indices if ... in indices else (*indices, ...)]
+        return self._viewed(self._layout[indices if ... in indices else (*indices, ...)])
+
+    def reshape(self, *shape: Any) -> "DeviceArray":
+        """Always a view: a shape that would need a copy is a ValueError."""
+        return self._viewed(self._layout.reshape(*shape, copy=False))
+
+    def _viewed(self, view: Array) -> "DeviceArray":
         offset = view.ctypes.data - self._memory.address if view.size else 0
         return DeviceArray(self._memory, view.shape, self.dtype, view.strides, offset)
 
