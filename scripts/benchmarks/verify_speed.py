@@ -12,7 +12,7 @@ _FLOOR = """
 import gc
 gc.set_threshold(200_000)
 import hashlib, pathlib, sys, tomllib
-import click, cryptography.hazmat.primitives.serialization, elftools.elf.structs, msgspec, zstandard
+import click, cryptography.hazmat.primitives.serialization, elftools.elf.enums, msgspec, zstandard
 
 for path in pathlib.Path(sys.argv[1]).rglob("*"):
     if path.is_file():

@@ -1,16 +1,16 @@
 """What a library gives to the dynamic loader and asks of it, from its dynamic segment.
 
-pyelftools parses the entries and the versions. The walk over them is ours, so that every offset is
-checked, and so that nobody waits for the DWARF reader that its ELFFile imports.
+pyelftools names the entries. The walk over them is ours, so that every offset is checked, and so
+that nobody waits for the DWARF reader that its ELFFile imports.
 """
 
 import struct
 from collections.abc import Callable, Iterator
 from itertools import count, islice
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
-from elftools.elf.structs import ELFStructs
+from elftools.elf.enums import ENUM_D_TAG_COMMON
 
 from kbuild.binary import limits
 from kbuild.binary.hash_tables import GnuHashTable, HashTable, SystemVHashTable
@@ -23,7 +23,8 @@ _Item = TypeVar("_Item")
 
 SYMBOL = struct.Struct("<IBBHQ8x")  # name, binding and type, visibility, section, value
 RELOCATION = struct.Struct("<Q4xIQ")  # place, symbol, addend
-_ENTRY_BYTES = 16  # of the dynamic segment
+_ENTRY = struct.Struct("<qQ")  # of the dynamic segment: tag, value
+_TAGS = {number: name for name, number in ENUM_D_TAG_COMMON.items()}
 _SHN_UNDEF, _SHN_ABS = 0, 0xFFF1
 _BINDINGS: dict[int, Binding] = {1: "global", 2: "weak", 10: "unique"}
 _FUNCTIONS = (2, 10)  # FUNC, GNU_IFUNC
@@ -35,9 +36,10 @@ _VER_FLG_WEAK = 2
 VERSION_NUMBER = 0x7FFF  # the bit above it hides a version
 _NOTHING = memoryview(b"")
 
-_RECORDS = ELFStructs(little_endian=True, elfclass=64)
-_RECORDS.create_basic_structs()
-_RECORDS.create_advanced_structs()
+# The links of the chains of versions. Each ends with the distance to the next.
+_VERDEF = struct.Struct("<4xH6xII")  # number, the distance to its name
+_VERNEED = struct.Struct("<H2xIII")  # format, file, the distance to its versions
+_VERNAUX = struct.Struct("<4xHHII")  # flags, number, name
 
 
 class Export(msgspec.Struct, frozen=True, order=True):
@@ -100,9 +102,6 @@ class DynamicTables:
     def table(self, tag: str, size: int) -> memoryview:
         return self.read(self.values[tag], size) if tag in self.values else _NOTHING
 
-    def parse(self, record: Any, address: int) -> Any:
-        return record.parse(bytes(self.read(address, record.sizeof())))
-
     def relocations(self, tag: str = "DT_RELA", size_tag: str = "DT_RELASZ") -> memoryview:
         size = self.values.get(size_tag, 0)
         return self.table(tag, size - size % RELOCATION.size)
@@ -117,10 +116,11 @@ class DynamicTables:
             if self._file.type == ET_DYN:
                 raise Malformed("it cannot be loaded: it has no dynamic segment")
             return
-        for address in count(segments[-1].address, _ENTRY_BYTES):
-            if (entry := self.parse(_RECORDS.Elf_Dyn, address)).d_tag == "DT_NULL":
+        for address in count(segments[-1].address, _ENTRY.size):
+            tag, value = _ENTRY.unpack(self.read(address, _ENTRY.size))
+            if not tag:
                 return
-            yield entry.d_tag, entry.d_val
+            yield _TAGS.get(tag, ""), value
 
 
 def read_dynamic(file: HostFile) -> Dynamic:
@@ -156,12 +156,11 @@ def defined_versions(tables: DynamicTables, names: Strings) -> dict[int, str]:
     """By their numbers. Number 1 stands for the file itself."""
     if "DT_VERDEF" not in tables.values:
         return {}
-    chain = _chain(tables, _RECORDS.Elf_Verdef, tables.values["DT_VERDEF"], "vd_next")
-    defined = {}
-    for at, version in _bounded(chain, "symbol versions"):
-        name = tables.parse(_RECORDS.Elf_Verdaux, at + version.vd_aux).vda_name
-        defined[version.vd_ndx & VERSION_NUMBER] = names[name]
-    return defined
+    chain = _chain(tables, _VERDEF, tables.values["DT_VERDEF"])
+    return {
+        number & VERSION_NUMBER: names[tables.read(at + to_name, 4).cast("I")[0]]
+        for at, number, to_name in _bounded(chain, "symbol versions")
+    }
 
 
 def _symbols(tables: DynamicTables, names: Strings) -> tuple[list[Export], list[str]]:
@@ -196,21 +195,22 @@ def _needed_versions(tables: DynamicTables, names: Strings) -> Iterator[NeededVe
     """A chain of files, each with a chain of versions. The loader heeds neither one's count."""
     if "DT_VERNEED" not in tables.values:
         return
-    for at, file in _chain(tables, _RECORDS.Elf_Verneed, tables.values["DT_VERNEED"], "vn_next"):
-        if file.vn_version != 1:
+    for at, form, file, to_versions in _chain(tables, _VERNEED, tables.values["DT_VERNEED"]):
+        if form != 1:
             raise Malformed("its table of symbol versions is damaged")
-        for _, version in _chain(tables, _RECORDS.Elf_Vernaux, at + file.vn_aux, "vna_next"):
-            number, weak = version.vna_other & VERSION_NUMBER, version.vna_flags & _VER_FLG_WEAK
-            yield NeededVersion(names[version.vna_name], names[file.vn_file], number, bool(weak))
+        for _, flags, number, name in _chain(tables, _VERNAUX, at + to_versions):
+            weak = bool(flags & _VER_FLG_WEAK)
+            yield NeededVersion(names[name], names[file], number & VERSION_NUMBER, weak)
 
 
-def _chain(tables: DynamicTables, record: Any, at: int, link: str) -> Iterator[tuple[int, Any]]:
+def _chain(tables: DynamicTables, link: struct.Struct, at: int) -> Iterator[tuple[int, ...]]:
+    """Each link's address, then its fields."""
     while True:
-        entry = tables.parse(record, at)
-        yield at, entry
-        if not entry[link]:
+        *fields, to_next = link.unpack(tables.read(at, link.size))
+        yield at, *fields
+        if not to_next:
             return
-        at += entry[link]
+        at += to_next
 
 
 def _bounded(items: Iterator[_Item], what: str) -> list[_Item]:

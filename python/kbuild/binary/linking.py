@@ -5,6 +5,8 @@ Neither record holds on to the file's bytes, so that thousands can be kept with 
 
 import os
 from collections.abc import Iterator
+from itertools import compress
+from operator import not_
 from typing import NamedTuple
 
 import msgspec
@@ -94,24 +96,25 @@ def _references(
     """Only what a relocation names is looked up, and a weak symbol may be absent."""
     without_symbols = tables.values.get("DT_RELACOUNT", 0) * RELOCATION.size
     both = (tables.relocations()[without_symbols:], tables.relocations("DT_JMPREL", "DT_PLTRELSZ"))
-    used = {index for rows in both if rows for index in rows.cast("I")[3::6]}
+    used = set().union(*(rows.cast("I")[3::6] for rows in both if rows))
     total = max(used, default=0) + 1
     limits.check_limit(total, limits.SYMBOLS, "dynamic symbols")
     if not (rows := tables.table("DT_SYMTAB", total * SYMBOL.size)):
         return
-    sections, numbers = rows.cast("H")[3::12], tables.table("DT_VERSYM", total * 2)
+    undefined = compress(range(total), map(not_, rows.cast("H")[3::12]))
+    table = tables.table("DT_VERSYM", total * 2)
+    numbers = table.cast("H") if table else bytes(total)
     by_number = {version.number: version[:2] for version in versions}
-    for index in sorted(index for index in used if not sections[index]):
-        name, info, *_ = SYMBOL.unpack_from(rows, index * SYMBOL.size)
+    for index in filter(used.__contains__, undefined):
+        name, info, _, _, _ = SYMBOL.unpack_from(rows, index * SYMBOL.size)
         if info >> 4 == _GLOBAL:
-            number = int.from_bytes(numbers[2 * index : 2 * index + 2], "little") & VERSION_NUMBER
-            yield Reference(names.raw(name), *by_number.get(number, ()))
+            yield Reference(names.raw(name), *by_number.get(numbers[index] & VERSION_NUMBER, ()))
 
 
 class Definitions:
     """The symbols of a file, and the rules by which glibc matches their versions."""
 
-    def __init__(self, file: HostFile) -> None:
+    def __init__(self, file: HostFile, needs: Needs) -> None:
         tables = DynamicTables(file)
         names = tables.strings()
         self._hashed = tables.hash_table(lambda *place: memoryview(bytes(tables.read(*place))))
@@ -122,7 +125,7 @@ class Definitions:
         defined = defined_versions(tables, names)
         self.versions = frozenset(defined.values())
         # A program holds copies of its libraries' variables, under their versions.
-        copied = {version.number: version.name for version in needed_versions(tables, names)}
+        copied = {version.number: version.name for version in needs.versions}
         self._version_names = copied | defined
         self.has_version_table = bool(self._numbers and self._version_names)
         self._version_names.pop(_NO_VERSION, None)

@@ -76,6 +76,7 @@ class Process:
     global_scope: tuple[Mapped, ...] = ()
     # Where each symbol was last found. Most are asked for again, and are still in scope.
     found_in: dict[Reference, Mapped] = field(default_factory=dict)
+    run_paths: dict[Mapped, list[Path]] = field(default_factory=dict)
 
     def start(self, preloads: Iterable[str] = ()) -> Opened:
         """Map the program's own libraries. They are bound lazily, so no symbol stops it."""
@@ -107,13 +108,16 @@ class Process:
         load = _Load(self)
         return load.closure(load.top(path))
 
-    def folders(self, path_list: str | None, owner: Mapped) -> Iterator[Path]:
-        """Those of a run path. One that depends on the working folder is no place to count on."""
-        for entry in (path_list or "").split(":"):
-            if path := self.expand(entry, owner):
-                yield path
+    def run_path(self, owner: Mapped) -> list[Path]:
+        """The folders of its RUNPATH, or else of its RPATH."""
+        if owner not in self.run_paths:
+            entries = (owner.needs.runpath or owner.needs.rpath or "").split(":")
+            folders = (self.expand(entry, owner) for entry in entries if entry)
+            self.run_paths[owner] = [one for one in folders if one and self.tree.is_folder(one)]
+        return self.run_paths[owner]
 
     def expand(self, entry: str, owner: Mapped) -> Path | None:
+        """A path that depends on the working folder is no place to count on."""
         origin = str(owner.path.parent)
         values = {"ORIGIN": origin, "LIB": self.system.lib, "PLATFORM": self.system.machine}
         expanded = _TOKEN.sub(lambda token: values[token[1] or token[2]], entry)
@@ -128,9 +132,11 @@ class Process:
             return
         if user.needs.runpath is None:
             for owner in (*_with_its_parents(user), self.program):
-                yield from (folder / name for folder in self.folders(owner.needs.rpath, owner))
+                if owner.needs.rpath:
+                    yield from (folder / name for folder in self.run_path(owner))
         yield from (folder / name for folder in self.library_path)
-        yield from (folder / name for folder in self.folders(user.needs.runpath, user))
+        if user.needs.runpath:
+            yield from (folder / name for folder in self.run_path(user))
         cached = self.system.cached(name)
         if not user.needs.shuns_system_folders:
             yield from filter(None, [cached])
@@ -236,6 +242,7 @@ class _Load:
         visible, found_in = set(scope), self._process.found_in
         lacking = {(flaw.user, flaw.name) for flaw in self.flaws if flaw.kind == "version"}
         for user in self.new:
+            likeliest = list(scope)  # any library that has a symbol will do
             for reference in user.needs.references:
                 expected = user.libraries.get(reference.library or "")
                 if (user, reference.version) in lacking:
@@ -243,15 +250,14 @@ class _Load:
                 if expected and self._has_lost_its_versions(expected, reference, scope):
                     lacking.add((user, reference.version or ""))
                     self.flaws.append(Flaw("version", reference.version or "", user, expected.path))
-                elif found_in.get(reference) not in visible:
-                    # Whichever library has it will do, so the likeliest is asked first.
-                    order = [expected, *scope] if expected else scope
-                    if provider := next((one for one in order if one.defines(reference)), None):
-                        found_in[reference] = provider
-                    else:
-                        name = reference.name.decode(errors="replace")
-                        place = expected.path if expected else None
-                        self.flaws.append(Flaw("symbol", name, user, place))
+                elif found_in.get(reference) in visible:
+                    continue
+                elif provider := _first_to_define(reference, likeliest):
+                    found_in[reference] = provider
+                else:
+                    name = reference.name.decode(errors="replace")
+                    place = expected.path if expected else None
+                    self.flaws.append(Flaw("symbol", name, user, place))
 
     def _has_lost_its_versions(
         self, expected: Mapped, reference: Reference, scope: Sequence[Mapped]
@@ -259,8 +265,16 @@ class _Load:
         """The loader aborts when it finds a versioned symbol in a file with no table of them."""
         if not expected.file or expected.file.definitions.has_version_table:
             return False
-        in_order = (*self._process.global_scope, *scope)
-        return next((one for one in in_order if one.defines(reference)), None) is expected
+        return _first_to_define(reference, [*self._process.global_scope, *scope]) is expected
+
+
+def _first_to_define(reference: Reference, libraries: list[Mapped]) -> Mapped | None:
+    """Moves it to the front, since it is likely to have the next symbol too."""
+    for index, library in enumerate(libraries):
+        if library.defines(reference):
+            libraries.insert(0, libraries.pop(index))
+            return library
+    return None
 
 
 def _with_its_parents(mapped: Mapped | None) -> Iterator[Mapped]:

@@ -7,6 +7,7 @@ a run path, starts at the image's root, and `..` does not lead out of it.
 import fnmatch
 import os
 import stat
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property
@@ -36,7 +37,7 @@ class ElfFile:
     @cached_property
     def definitions(self) -> Definitions:
         with limits.blaming(str(self.path)):
-            return Definitions(read_host_file(memoryview(self._contents())))
+            return Definitions(read_host_file(memoryview(self._contents())), self.needs)
 
     def read_now(self) -> "ElfFile":
         """For contents that will not last, such as a member of a wheel."""
@@ -103,28 +104,20 @@ class Tree:
 
     def libraries(self, tops: Iterable[Path], without: Iterable[Path] = ()) -> Iterator[Path]:
         """All that is named as one. Links come last, so that a file is met by its own name."""
-        waiting, seen = list(tops), {str(self.resolve(folder)) for folder in without}
+        waiting, seen = deque(tops), {str(self.resolve(folder)) for folder in without}
         links: list[Path] = []
         yield from self._added
-        while waiting or links:
-            if not waiting:
-                if self.is_folder(link := links.pop()):
-                    waiting.append(link)
-                elif is_library_name(link.name):
-                    yield link
-                continue
-            folder = waiting.pop()
-            if (real := self.resolve(folder)) is None or str(real) in seen:
-                continue
-            seen.add(str(real))
-            with suppress(OSError), os.scandir(real) as entries:
-                for entry in entries:
-                    if entry.is_symlink():
-                        links.append(folder / entry.name)
-                    elif entry.is_dir():
-                        waiting.append(folder / entry.name)
-                    elif ".so" in entry.name and is_library_name(entry.name):
-                        yield folder / entry.name
+        while waiting:
+            if real := self.resolve(top := waiting.popleft()):
+                for entry in _below(str(real), seen):
+                    path = top / entry.path.removeprefix(str(real)).lstrip("/")
+                    if not entry.is_symlink():
+                        yield path
+                    elif self.is_folder(path):
+                        waiting.append(path)
+                    elif is_library_name(entry.name):
+                        links.append(path)
+        yield from links
 
     def _in(self, folder: Path) -> list[str]:
         if (real := self.resolve(folder)) is None:
@@ -175,3 +168,20 @@ class Tree:
             return ElfFile(real, lambda: map_file(real))
         except (InvalidArtifact, UnreadableInput) as error:
             return InvalidArtifact(str(real), error.reason)
+
+
+def _below(top: str, seen: set[str]) -> Iterator[os.DirEntry[str]]:
+    """Links, and files that are named as libraries. No Path is made for the many others."""
+    waiting = [top]
+    while waiting:
+        if (folder := waiting.pop()) in seen:
+            continue
+        seen.add(folder)
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name == "__pycache__":
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+                elif entry.is_symlink() or (".so" in entry.name and is_library_name(entry.name)):
+                    yield entry
