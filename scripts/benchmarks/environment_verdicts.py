@@ -16,6 +16,8 @@ import importlib.machinery, importlib.util, json, os, sys, torch
 
 def load(path, is_module):
     folder, file = os.path.split(path)
+    if os.path.samefile(path, torch._C.__file__):  # imported above, which works only once
+        return
     if not is_module:
         return torch.ops.load_library(path)
     spec = importlib.machinery.PathFinder.find_spec(file.partition(".")[0], [folder])
@@ -49,7 +51,8 @@ def _compare(prefix: Path, scratch: Path) -> Figure:
         failure = failures.get(str(path), "the process ended")
         # The loader stops at the first thing that it misses, which must be among ours.
         named = any(one["name"] in failure for one in report["missing"])
-        named |= "does not find" in failure and report["causes"][0]["kind"] == "python"
+        if "does not find" in failure:
+            named = any(cause["kind"] == "python" for cause in report["causes"])
         if not (report["loads"] == "no" and named if failure else report["loads"] == "yes"):
             wrong += 1
             print(f"{path}: kbuild says {report['loads']}; importing: {failure or 'it loads'}")

@@ -142,8 +142,8 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def errors(self) -> list[KbuildError]:
-        """The failures, the first library of each package that does not load, then one for each
-        library and GPU whose answer is `partly` or `no`.
+        """The failures, the libraries that do not load, then each GPU whose answer is `partly`
+        or `no`. In an environment, the first library of a package speaks for the others.
         """
         unloadable: dict[str | None, KbuildError] = {}
         for library in self.libraries:
@@ -151,13 +151,13 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
                 cause = library.causes[0]
                 error = Unloadable(library.path, cause.package, cause.reason, cause.remedy)
                 unloadable.setdefault(library.package, error)
-        refusals = [
-            UnsupportedTarget(library.path, verdict.gpu, verdict.reason, verdict.remedy)
-            for library in self.libraries
-            for verdict in library.verdicts
-            if verdict.runs in ("partly", "no")
-        ]
-        return [*self.failures, *unloadable.values(), *refusals]
+        refusals: dict[tuple[str | int, str], KbuildError] = {}
+        for index, library in enumerate(self.libraries):
+            for one in library.verdicts:
+                if one.runs in ("partly", "no"):
+                    refusal = UnsupportedTarget(library.path, one.gpu, one.reason, one.remedy)
+                    refusals.setdefault((library.package or index, one.gpu), refusal)
+        return [*self.failures, *unloadable.values(), *refusals.values()]
 
     def to_dict(self) -> dict[str, Any]:
         facts: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, failures=()))

@@ -107,28 +107,27 @@ class Diagnosis:
                     )
         if wheels_of(name):
             return user, self._for_this_cuda(flaw, user)
-        if other := next((path for path in kin if self._tree.resolve(path)), None):
-            return user, (
-                f"there is {self._tree.name(other)}; "
-                + (
-                    "add its folder to LD_LIBRARY_PATH"
-                    if other.name == name
-                    else f"install a build of {user.name} for that, or {name} beside it"
-                )
-            )
-        return user, f"install the package that has {name}"
+        present = filter(self._tree.resolve, kin)
+        if not (other := max(present, key=lambda path: path.name == name, default=None)):
+            return user, f"install the package that has {name}"
+        there = f"there is {self._tree.name(other)}"
+        if other.name == name:
+            return user, f"{there}; add its folder to LD_LIBRARY_PATH"
+        return user, f"{there}; install a build of {user.name} for that, or {name} beside it"
 
     def _for_this_cuda(self, flaw: Flaw, user: Package) -> str:
         wanted = cuda_release(flaw.user.needs.libraries)
         wheel = wheel_of(flaw.name, wanted)
         install = f"install '{wheel.requirement}'" if wheel else f"install NVIDIA's {flaw.name}"
         have = {cuda_release([path.name]) for path in self._everywhere() if "cudart" in path.name}
-        if wanted and wanted not in have and (others := sorted(filter(None, have))):
-            return (
-                f"it was built for CUDA {wanted}, and this environment has CUDA {others[-1]}; "
-                f"install a build of {user.name} for CUDA {others[-1]}"
-            )
-        return install
+        if not wanted or wanted in have or not (newest := max(filter(None, have), default=None)):
+            return install
+        mismatch = f"it was built for CUDA {wanted}, and this environment has CUDA {newest}"
+        files = map(self._tree.elf, self._packages.files_of(user.name))
+        needs = (file.needs.libraries for file in files if isinstance(file, ElfFile))
+        if newest in map(cuda_release, needs):
+            return f"{mismatch}; {user.name} has libraries for that too, and may not use this one"
+        return f"{mismatch}; install a build of {user.name} for CUDA {newest}"
 
     def _short_of(self, provider: Path, version: str) -> str:
         file, family = self._tree.elf(provider), version.partition("_")[0]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kbuild.binary.demangle import demangle
 from kbuild.bundle.wheels.cuda_wheels import is_of_the_driver, wheels_of
-from kbuild.errors import InvalidArtifact, UnreadableInput
+from kbuild.errors import InvalidArtifact, InvalidUsage, UnreadableInput
 from kbuild.inspection.loading.causes import Diagnosis, is_doubt
 from kbuild.inspection.loading.interpreter import Interpreter, uses_torch
 from kbuild.inspection.loading.linker import DRIVER_FUNCTION, Opened
@@ -38,6 +38,9 @@ class _Setting(NamedTuple):
 
 class Environment:
     def __init__(self, prefix: Path, library_path: str | None = None) -> None:
+        if prefix.is_file():
+            reason = "it is a file; give the folder of a venv, a conda prefix or an unpacked image"
+            raise UnreadableInput(str(prefix), reason)
         if not prefix.is_dir():
             raise UnreadableInput(str(prefix), "there is no such folder")
         self.prefix = prefix.resolve()
@@ -46,24 +49,20 @@ class Environment:
         self._pythons = (
             pythons_of_image(self.tree) if self._is_a_system else pythons_at(self.tree, self.prefix)
         )
-        if not (self._is_a_system or self._pythons):
+        if not (self._is_a_system or self._pythons or (prefix / "conda-meta").is_dir()):
             raise UnreadableInput(str(prefix), "it is no venv, conda prefix or unpacked image")
         inherited = os.environ if self.tree.is_this_machine else {}
-        if library_path is None:
-            library_path = inherited.get("LD_LIBRARY_PATH", "")
-        self._library_path = [
-            self.tree.place(folder)
-            for folder in re.split("[:;]", library_path)
-            if folder.startswith("/")
-        ]
+        given = inherited.get("LD_LIBRARY_PATH", "") if library_path is None else library_path
+        folders = re.findall("[^:;]+", given)
+        if library_path and (relative := [one for one in folders if not one.startswith("/")]):
+            raise InvalidUsage(f"--library-path: {relative[0]} is not an absolute path")
+        self._library_path = [self.tree.place(one) for one in folders if one.startswith("/")]
         preloads = self.tree.text(self.tree.place("/etc/ld.so.preload"))
         self._preloads = f"{inherited.get('LD_PRELOAD', '')} {preloads}".replace(":", " ").split()
         self._pythons_at = cache(lambda prefix: pythons_at(self.tree, prefix))
         self._wheel, self._new = "", dict[Path, Package]()
-        self._setting, self._uses_cuda_or_torch = (
-            cache(self._new_setting),
-            cache(_uses_cuda_or_torch),
-        )
+        self._setting = cache(self._new_setting)
+        self._uses_cuda_or_torch = cache(_uses_cuda_or_torch)
 
     def name(self, path: Path) -> str:
         return str(path.relative_to(self.prefix) if path.is_relative_to(self.prefix) else path)
@@ -98,7 +97,7 @@ class Environment:
             if isinstance(file, InvalidArtifact):
                 if self.tree.starts_as_elf(path):
                     yield path, file
-            elif file.needs.is_library and self._is_linked_to_cuda_or_torch(path):
+            elif file.needs.is_library and self._is_linked_to_cuda_or_torch(path, file):
                 yield path, file
 
     def judge(self, paths: Sequence[Path]) -> list[LoadVerdict]:
@@ -163,20 +162,31 @@ class Environment:
         remedy = f"install a build of {package.name} for Python {python.release}"
         yield Cause("python", package.name, reason, remedy)
 
-    def _is_linked_to_cuda_or_torch(self, path: Path) -> bool:
+    def _is_linked_to_cuda_or_torch(self, path: Path, file: ElfFile) -> bool:
+        if self._uses_cuda_or_torch(file):
+            return True
         process = self._setting(self._python_for(path)).interpreter.started.process
         libraries = process.libraries_of(path)
         return any(one.file and self._uses_cuda_or_torch(one.file) for one in libraries)
 
     @cached_property
     def _everywhere(self) -> list[Path]:
+        tree = self.tree
         if self._is_a_system:
-            tops, without = [self.prefix], [self.prefix / name for name in _NOT_PART_OF_AN_IMAGE]
+            without = [self.prefix / name for name in _NOT_PART_OF_AN_IMAGE]
             without += [python.prefix / "pkgs" for python in self._pythons]
-        else:
-            tops = [*(site for python in self._pythons for site in python.sites), self.prefix]
-            without = [self.prefix / name for name in _NOT_PART_OF_CONDA]
-        return list(self.tree.libraries(tops, without))
+            return list(tree.libraries([self.prefix], without))
+        # Of an editable project's folder, only what can be imported belongs to the environment.
+        projects = [folder for python in self._pythons for folder in python.additions]
+        packages = [mark.parent for one in projects for mark in tree.glob(one, "*/__init__.py")]
+        modules = [module for one in projects for module in tree.glob(one, "*.so")]
+        tops = [
+            self.prefix,
+            *(site for python in self._pythons for site in python.sites),
+            *packages,
+        ]
+        without = [self.prefix / name for name in _NOT_PART_OF_CONDA]
+        return [*tree.libraries(tops, without), *modules]
 
     @cached_property
     def _main_python(self) -> Python:
@@ -240,6 +250,6 @@ def _uses_cuda_or_torch(file: ElfFile) -> bool:
     return (
         needs.has_fatbins
         or any(wheels_of(name) or is_of_the_driver(name) for name in needs.libraries)
-        or any(_CUDA_SYMBOL.match(one.name) for one in needs.references)
         or uses_torch(needs)
+        or any(_CUDA_SYMBOL.match(one.name) for one in needs.references)
     )

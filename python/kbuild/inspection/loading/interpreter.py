@@ -16,7 +16,7 @@ from kbuild.targets.floors import is_torch_symbol, torch_dependency
 # Which of NVIDIA's libraries torch opens, and when, differs by release. Its source says.
 _PRELOAD = re.compile(r'"(\w+)"[,:] "(lib[\w-]+\.so\.\*\[0-9\])"')
 _PRELOAD_ALWAYS = re.compile(rf"_preload_cuda_deps\({_PRELOAD.pattern}\)")
-_PRELOADS_ALL = "_preload_cuda_deps()"
+_PRELOADS_ALL = re.compile(r"_preload_cuda_deps\((required=\w+)?\)")
 _TORCH_CUDA = re.compile(r"(?m)^cuda\b.*= *['\"]([0-9]+)\.")
 
 
@@ -36,8 +36,7 @@ class Interpreter:
         preloads: Sequence[str],
     ) -> None:
         self.tree, self.system, self.python = tree, system, python
-        self._path = (*python.sites, *python.additions)
-        self.torch = next((one / "torch" for one in self._path if self._has_torch(one)), None)
+        self.torch = next((one / "torch" for one in python.path if self._has_torch(one)), None)
         if file := python.program:
             program = Mapped(file.path, file.needs, file)
         else:  # any program has these
@@ -72,7 +71,7 @@ class Interpreter:
             return opened
         process = opened.process
         if any(name.startswith("libcudart.so") for name in process.by_name):
-            wanted = _PRELOAD if _PRELOADS_ALL in source else _PRELOAD_ALWAYS
+            wanted = _PRELOAD if _PRELOADS_ALL.search(source) else _PRELOAD_ALWAYS
             process = self._preload(process, wanted.findall(source))
         return process.open(modules[0])
 
@@ -80,16 +79,18 @@ class Interpreter:
         cuda = self.torch and _TORCH_CUDA.search(self.tree.text(self.torch / "version.py"))
         for wheel, name in libraries:
             folders = (f"nvidia/{wheel}", *([f"nvidia/cu{cuda[1]}"] if cuda else []), wheel)
-            patterns = [(site, f"{one}/lib/{name}") for site in self._path for one in folders]
+            patterns = [(site, f"{one}/lib/{name}") for site in self.python.path for one in folders]
             if found := next((path for each in patterns for path in self.tree.glob(*each)), None):
-                process = process.open(found).process
+                if (opened := process.open(found)).failed:
+                    break  # an exception ends torch's loop
+                process = opened.process
         return process
 
     @cached_property
     def _with_all_wheels(self) -> Process:
         torch = self._imported_torch
         process = (torch or self.started).process
-        folders = [one for site in self._path for one in self.tree.glob(site, "nvidia/*/lib")]
+        folders = [one for site in self.python.path for one in self.tree.glob(site, "nvidia/*/lib")]
         if self.torch and not torch:  # only its libraries are there
             folders.append(self.torch / "lib")
         process = replace(process, library_path=(*folders, *process.library_path))

@@ -22,6 +22,10 @@ class Python(NamedTuple):
     sites: tuple[Path, ...] = ()  # its folders of packages, in the order of sys.path
     additions: tuple[Path, ...] = ()  # the folders that .pth files add
 
+    @property
+    def path(self) -> tuple[Path, ...]:
+        return *self.sites, *self.additions
+
     def refuses_module(self, file_name: str, triplet: str) -> bool:
         """Whether an extension module's name has a tag that this Python does not look for."""
         if not (self.release and (tagged := _MODULE_TAG.search(file_name))):

@@ -71,16 +71,18 @@ class TrialInstall:
         else:
             places = [self._place for _ in libraries]
         pairs = list(zip(places, libraries, strict=True))
-        reports = {place: library for place, library in pairs if not self._is_a_tool(place)}
+        reports = {place: library for place, library in pairs if not self._is_a_program(place)}
+        if places == [self._place] and not reports:
+            raise UnreadableInput(str(self.source), "it is a program, and --env judges libraries")
         judged = _with_verdicts(environment, reports)
         libraries = tuple(replace(judged.get(place, one), path=one.path) for place, one in pairs)
         return replace(inspection, libraries=libraries, environment=str(self._prefix))
 
-    def _is_a_tool(self, place: Path) -> bool:
-        """A program that comes with the libraries."""
+    def _is_a_program(self, place: Path) -> bool:
+        """One that is named as a library is judged as one."""
         file = self._environment.tree.elf(place)
         is_program = isinstance(file, ElfFile) and not file.needs.is_library
-        return is_program and place != self._place and not is_library_name(place.name)
+        return is_program and not is_library_name(place.name)
 
 
 def _with_verdicts(
