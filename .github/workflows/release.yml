@@ -57,6 +57,7 @@ jobs:
         with:
           python: /opt/python/cp312-cp312/bin/python
           extras: "[build]"
+      - run: pip install --quiet pytest # the check uses the tests' problems
       - run: scripts/release unit "$UNIT"
         env:
           UNIT: ${{ matrix.unit }}

@@ -13,14 +13,16 @@ ROWS = (7, 13, 27, 41, 60)
 BLOCKS = (8, 16, 32, 48, 64)
 
 
-def _shapes(format):
+def _narrow_shapes(format):
     """(K, N). In whole groups of 128, K is never an odd multiple of 64."""
-    return (256, 512), (256, 192), (256 if format.group == 128 else 192, 384)
+    return (256, 192), (256 if format.group == 128 else 192, 384)
 
 
 def _linear(problems, format):
+    # The largest tiles are chosen only where they fill a quarter of the multiprocessors.
+    wide = 256, 256 * (problems.device.multiprocessors // 4 + 1)
     for rows in ROWS:
-        for k, n in _shapes(format):
+        for k, n in (wide, *_narrow_shapes(format)):
             yield problems.linear(format, rows, k, n, bias=n == 192)
 
 
@@ -41,10 +43,10 @@ def _experts(problems, format):
     for block in BLOCKS:
         choices = problems.choices(block + 3, 2, 2)
         yield problems.experts(format, choices, 256, 192, block=block)
-        yield problems.experts(format, choices, *_shapes(format)[2], block=block)
+        yield problems.experts(format, choices, *_narrow_shapes(format)[1], block=block)
     # Where registers favour the narrow tile, a smaller shared memory evens the two out.
     _imitate(problems, small(RTX_4090))
-    yield problems.experts(format, problems.choices(11, 2, 2), *_shapes(format)[2], block=8)
+    yield problems.experts(format, problems.choices(11, 2, 2), *_narrow_shapes(format)[1], block=8)
     # The largest tile is chosen when there is too little work to fill the multiprocessors.
     _imitate(problems, small(multiprocessors=9))
     for block in BLOCKS:
