@@ -5,6 +5,7 @@ import pytest
 
 import kbuild
 from kbuild import packing
+from kbuild.llm.packing import integer_formats
 from tests.llm.kernels import reference
 from tests.support.quantised import Quantised
 
@@ -58,3 +59,19 @@ def test_the_host_tiles_nothing_where_the_device_can(kernels, device, tmp_path, 
     monkeypatch.delattr("kbuild.llm.loading.repack.tiled")
     folder = Quantised("compressed", "mixtral").write(tmp_path)
     assert len(last_rank(folder, put=device.array, kernels=kernels)) == 6
+
+
+@pytest.mark.parametrize(("family", "width"), [("phi3", 256), ("mixtral", 256), ("llama", 192)])
+def test_awq_reaches_the_device_as_it_is_stored_unless_it_is_padded(
+    kernels, device, tmp_path, monkeypatch, family, width
+):
+    folder = Quantised("awq", family, width=width).write(tmp_path)
+    on_host, rearranged = last_rank(folder), []
+    original = integer_formats.words_from_awq
+    monkeypatch.setattr(
+        integer_formats, "words_from_awq", lambda words: rearranged.append(words) or original(words)
+    )
+    for name, weight in last_rank(folder, put=device.array, kernels=kernels).items():
+        assert np.array_equal(weight.values.numpy(), on_host[name].values)
+        assert np.array_equal(weight.zeros.numpy(), on_host[name].zeros)
+    assert len(rearranged) == (3 if width == 192 else 0)

@@ -15,15 +15,18 @@ from kbuild.llm.packing.integer_formats import (
     compressed_matrix,
     gptq_matrix,
     integer_matrix,
+    stored_awq_matrix,
 )
 from kbuild.llm.packing.layouts import permute_scales
 from kbuild.llm.packing.matrix import Matrix
 from kbuild.llm.packing.words import unpack_words, untile
 
 
-def stored_matrix(format: Format, tensors: Mapping[str, Array], gptq_format: str) -> Matrix:
+def stored_matrix(
+    format: Format, tensors: Mapping[str, Array], gptq_format: str, keep_awq: bool
+) -> Matrix:
     """The packing helpers drop zero points and orders that say nothing. The plan keeps them."""
-    matrix = replace(_matrix(format, tensors, gptq_format), bias=tensors.get("bias"))
+    matrix = replace(_matrix(format, tensors, gptq_format, keep_awq), bias=tensors.get("bias"))
     if format.has_zero_points and matrix.zeros is None:
         matrix = replace(matrix, format="u4", zeros=np.full(matrix.scales.shape, 8, np.uint8))
     if matrix.zeros is not None and not format.has_zero_points:
@@ -35,7 +38,9 @@ def stored_matrix(format: Format, tensors: Mapping[str, Array], gptq_format: str
     return matrix
 
 
-def _matrix(format: Format, tensors: Mapping[str, Array], gptq_format: str) -> Matrix:
+def _matrix(
+    format: Format, tensors: Mapping[str, Array], gptq_format: str, keep_awq: bool
+) -> Matrix:
     def first(*leaves: str) -> Array:
         return next(tensors[leaf] for leaf in leaves if leaf in tensors)
 
@@ -47,7 +52,8 @@ def _matrix(format: Format, tensors: Mapping[str, Array], gptq_format: str) -> M
                 zeros = None
             return gptq_matrix(first("qweight"), first("scales"), zeros, g_idx, bits, gptq_format)
         case formats.AWQ:
-            return awq_matrix(first("qweight"), first("scales"), first("qzeros"))
+            read = stored_awq_matrix if keep_awq else awq_matrix
+            return read(first("qweight"), first("scales"), first("qzeros"))
         case formats.COMPRESSED:
             zeros, g_idx = tensors.get("weight_zero_point"), tensors.get("weight_g_idx")
             values, scales = first("weight_packed"), first("weight_scale")

@@ -8,7 +8,7 @@ from kbuild.errors import BoundaryMismatch, InvalidArtifact
 from kbuild.llm.admission.report import Report
 from kbuild.llm.loading.files import TensorFile
 from kbuild.llm.loading.matrices import stored_matrix
-from kbuild.llm.loading.repack import Put, repacked
+from kbuild.llm.loading.repack import AWQ_REPACK, Put, device_repack, repacked
 from kbuild.llm.loading.shards import rank_matrix
 from kbuild.llm.loading.sources import LayerSource, StoredModule, WeightSource
 from kbuild.llm.packing.arrays import Array, Half
@@ -40,13 +40,15 @@ class LayerReader:
     kernels: "Kernels | None"
 
     def read(self, layer: LayerSource) -> PackedLayer[Any]:
-        weights = {
-            each.product.name: repacked(self._untiled(each), each.operation, self.put, self.kernels)
-            for each in layer.weights
-        }
+        weights = {each.product.name: self._weight(each) for each in layer.weights}
         return PackedLayer(layer.index, weights, self._tensors(layer.others))
 
-    def _untiled(self, source: WeightSource) -> Iterator[Weight[Array]]:
+    def _weight(self, source: WeightSource) -> Weight[Any]:
+        export = device_repack(source, self.put, self.kernels)
+        weights = self._untiled(source, keep_awq=export == AWQ_REPACK)
+        return repacked(weights, source.operation.kind == "experts", export, self.put, self.kernels)
+
+    def _untiled(self, source: WeightSource, keep_awq: bool) -> Iterator[Weight[Array]]:
         product, operation = source.product, source.operation
         shape = (operation.transform and operation.transform.padded) or operation.shape
         dtype = cast("Half", _HALVES[self.report.dtype])
@@ -54,7 +56,10 @@ class LayerReader:
         alternates = source.stack and self.report.family == "gpt_oss" and len(product.spans) == 2
         for modules, tensors in self._stored(source):
             try:
-                parts = [stored_matrix(product.format, each, self.gptq_format) for each in tensors]
+                parts = [
+                    stored_matrix(product.format, each, self.gptq_format, keep_awq)
+                    for each in tensors
+                ]
                 if alternates:
                     parts = [parts[0].columns(slice(first, None, 2)) for first in (0, 1)]
                 matrix = rank_matrix(product, parts, self.rank, self.report.tp)

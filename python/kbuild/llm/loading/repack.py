@@ -6,41 +6,61 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kbuild.llm.admission.report import Operation
+from kbuild.llm.formats import AWQ
+from kbuild.llm.loading.sources import WeightSource
 from kbuild.llm.packing.arrays import Array
 from kbuild.llm.packing.assembly import tiled
 from kbuild.llm.packing.weight import BITS, Weight, stack
-from kbuild.llm.packing.words import TILE_K, contiguous
+from kbuild.llm.packing.words import contiguous
 
 if TYPE_CHECKING:
     from kbuild.llm.kernels import Kernels
 
 Put = Callable[[Any], Any]
 
+AWQ_REPACK = "ferrum_awq_repack"
 _BLOCK_FP8_REPACK = "ferrum_block_fp8_group128_repack"
 
 
+def device_repack(source: WeightSource, put: Put, kernels: "Kernels | None") -> str | None:
+    """The export that repacks this weight, or None where the host must."""
+    transform = source.operation.transform
+    if not (kernels and transform and transform.export in kernels.exports and _can_be_written(put)):
+        return None
+    # The host pads, takes stacked experts apart and cuts within eight columns only in GPTQ's words.
+    odd_heads = any(span.size > 1 and span.size % 8 for span in source.product.spans)
+    as_stored = not (transform.padded or source.stack or odd_heads)
+    if source.product.format.layout == AWQ and as_stored and AWQ_REPACK in kernels.exports:
+        return AWQ_REPACK
+    return transform.export
+
+
 def repacked(
-    untiled: Iterable[Weight[Array]], operation: Operation, put: Put, kernels: "Kernels | None"
+    untiled: Iterable[Weight[Array]],
+    experts: bool,
+    export: str | None,
+    put: Put,
+    kernels: "Kernels | None",
 ) -> Weight[Any]:
     """`untiled` has one weight for each expert, or just one for a linear layer."""
-    export = operation.transform.export if operation.transform else None
-    experts = operation.kind == "experts"
-    if kernels is None or export not in kernels.exports or not _can_be_written(put):
+    if kernels is None or export is None:
         weights = map(tiled, untiled)
         return (stack(weights) if experts else next(weights)).to(put)
 
     pending = list(untiled)
-    bits, (rows, n) = BITS[pending[0].format], pending[0].values.shape
-    blank = np.zeros((rows * 32 // bits // TILE_K, n * bits // 2), np.int32)
+    bits, n = BITS[pending[0].format], pending[0].scales.shape[-1]
+    blank = np.zeros(pending[0].values.size, np.int32).reshape(-1, n * bits // 2)
     blanks = [replace(each, values=blank) for each in pending]
     weight = (stack(blanks) if experts else blanks[0]).to(put)
     for index, each in enumerate(pending):
         out = weight.values[index] if experts else weight.values
         if export == _BLOCK_FP8_REPACK:
             kernels.repack_block_fp8(put(contiguous(each.values.T).view(np.uint8)), out)
+            continue
+        words = put(contiguous(each.values).view(np.int32))
+        if export == AWQ_REPACK:
+            kernels.calls.ferrum_awq_repack(words, out)
         else:
-            words = put(contiguous(each.values).view(np.int32))
             kernels.repack_gptq(words, out, bits=bits, perm=weight.perm)
     return weight
 

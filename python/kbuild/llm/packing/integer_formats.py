@@ -18,7 +18,7 @@ from kbuild.llm.packing.arrays import (
     within,
 )
 from kbuild.llm.packing.assembly import assemble
-from kbuild.llm.packing.matrix import Matrix
+from kbuild.llm.packing.matrix import AwqMatrix, Matrix
 from kbuild.llm.packing.weight import Format, Weight
 from kbuild.llm.packing.words import filled_word, unpack_words, words_from_awq, words_from_values
 
@@ -147,11 +147,19 @@ def gptq_matrix(
 
 
 def awq_matrix(qweight: ArrayLike, scales: ArrayLike, qzeros: ArrayLike) -> Matrix:
+    awq = stored_awq_matrix(qweight, scales, qzeros)
+    return Matrix(
+        awq.format, awq.k, awq.group_size, words_from_awq(awq.words), awq.scales, awq.zeros
+    )
+
+
+def stored_awq_matrix(qweight: ArrayLike, scales: ArrayLike, qzeros: ArrayLike) -> AwqMatrix:
     qweight = checked("qweight", qweight, WORDS, ("K", "N / 8"))
     k, words = qweight.shape
     scales = checked("scales", scales, FLOATS, ("groups", 8 * words))
     zeros = _unpack_awq(checked("qzeros", qzeros, WORDS, (len(scales), words)))
-    return integer_matrix(words_from_awq(qweight), k, 4, scales, zeros)
+    rest = integer_matrix(np.empty((0, 8 * words), np.uint32), k, 4, scales, zeros)
+    return AwqMatrix(rest.format, k, rest.group_size, qweight.view(np.uint32), scales, rest.zeros)
 
 
 def compressed_matrix(

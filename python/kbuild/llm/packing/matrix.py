@@ -56,6 +56,22 @@ class Matrix:
         return replace(part, scales=self.scales[groups], zeros=zeros)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class AwqMatrix(Matrix):
+    """Its words are still AWQ's, [K, N / 8]. It is cut only between them, and never padded."""
+
+    @property
+    def n(self) -> int:
+        return int(self.scales.shape[1])
+
+    def columns(self, span: slice) -> Matrix:
+        words = self.words[:, span.start // 8 : span.stop // 8]
+        return replace(Matrix.columns(self, span), words=words)
+
+    def rows(self, span: slice) -> Matrix:
+        return replace(Matrix.rows(self, span), words=self.words[span])
+
+
 def side_by_side(parts: Sequence[Matrix]) -> Matrix:
     """The columns of matrices that agree in all else."""
     if len(parts) == 1:
