@@ -160,6 +160,13 @@ def test_stacked_experts_that_the_quantiser_passed_over_come_as_stored(tmp_path,
     assert layer.tensors.keys() >= plain.keys()
 
 
+def test_a_stack_that_lacks_an_expert(tmp_path):
+    model, name = Quantised("mxfp4", "gpt_oss"), "model.layers.0.mlp.experts.down_proj_scales"
+    model.tensors[name] = model.tensors[name][1:]
+    with pytest.raises(InvalidArtifact, match=f"{name}.*the 3 experts"):
+        kbuild.load_layers(model.write(tmp_path))
+
+
 @pytest.mark.parametrize("format", ["gptq", "fp8 blocks", "nvfp4"])
 def test_for_bfloat16(tmp_path, format):
     model = Quantised(format)

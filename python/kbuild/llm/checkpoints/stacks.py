@@ -18,6 +18,7 @@ class Stack(Struct, frozen=True):
     holder: str  # the module under which the headers list its tensors
     leaves: Mapping[str, str]  # as stored, by the leaves that a lone module would have
     transposed: bool = False  # each expert's matrices are stored as [K, N]
+    is_flat: bool = False  # one expert's rows follow another's, with no axis of their own
 
     def share(self, headers: Mapping[str, Tensors]) -> Tensors:
         """One expert's tensors, as a lone module would have them."""
@@ -38,7 +39,9 @@ def find_stack(headers: Mapping[str, Tensors], experts: str, product: str) -> St
         return Stack(granite, granite, {leaf: leaf for leaf in headers[granite]})
     dbrx, parts = f"{experts}.mlp", _DBRX[product]
     floats = {name for name, tensor in headers.get(dbrx, {}).items() if tensor.dtype in FLOATS}
-    return Stack(dbrx, dbrx, {"weight": parts[0]}) if floats.issuperset(parts) else None
+    if floats.issuperset(parts):
+        return Stack(dbrx, dbrx, {"weight": parts[0]}, is_flat=True)
+    return None
 
 
 def _are_transposed(tensors: Tensors) -> bool:

@@ -82,8 +82,6 @@ def _sources(
     if not product.experts:
         matrices = ((_module(headers, name),),)
     elif stack := find_stack(headers, block, last):
-        if product.format.layout == PLAIN:
-            return  # the engine takes it as it is stored
         matrices = ((_stacked(headers, stack, product.experts.count),),)
     else:
         matrices = tuple(
@@ -107,7 +105,8 @@ def _module(headers: Mapping[str, Tensors], name: str) -> StoredModule:
 def _stacked(headers: Mapping[str, Tensors], stack: Stack, experts: int) -> StoredModule:
     names = {leaf: f"{stack.holder}.{stored}" for leaf, stored in stack.leaves.items()}
     for leaf, stored in stack.leaves.items():
-        if (shape := headers[stack.holder][stored].shape)[:1] != (experts,):
+        shape = headers[stack.holder][stored].shape
+        if shape[:1] != (experts,) and not stack.is_flat:
             reason = f"its shape {list(shape)} does not start with the {experts} experts"
             raise InvalidArtifact(names[leaf], reason)
     return StoredModule(stack.name, names)
