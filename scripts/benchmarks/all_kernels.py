@@ -18,4 +18,4 @@ def measure(context: Context) -> Iterator[Figure]:
         compiled = list(compiling)
     kernels, cpu = sum(each.kernels for each in compiled), sum(each.cpu for each in compiled)
     method = f"{ours.cpu:.0f} CPU-s against {cpu:.0f}; the gain comes from compiling fewer"
-    yield Figure(f"default build / upstream's {kernels} kernels", ours.cpu / cpu, method, 0.3)
+    yield Figure(f"default build / upstream's {kernels} kernels", ours.cpu / cpu, method, 0.4)
