@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from kbuild.llm.ferrum import find_recipe
 from tests.support.bundles import make_bundle, make_key, make_library_needing, make_stand_in
 from tests.support.programs import run
 from tests.support.projects import ROOT
@@ -109,6 +110,6 @@ def test_with_no_gpu_the_real_runtime_links_and_a_call_says_so(ferrum_bundle, fe
     result = python(LOAD, CALL_WITHOUT_A_GPU, arguments=arguments, CUDA_VISIBLE_DEVICES="")
     assert (result.returncode, result.stderr) == (0, "")
     count, operation, function = result.stdout.splitlines()
-    assert count == "21"
+    assert int(count) == sum(len(unit.exports) for unit in find_recipe().units.values())
     assert "this machine has no usable GPU and driver" in operation
     assert "driver" in function or "device" in function
