@@ -15,7 +15,13 @@ USUAL = (
     *("start_up", "verify_speed", "inspect_speed", "call_overhead", "declared_call"),
     *("packing_speed", "virtual_gpu", "virtual_kernels"),
 )
-ON_REQUEST = ("all_kernels", "gpu_kernels", "environment_scan", "environment_verdicts")
+ON_REQUEST = (
+    "all_kernels",
+    "gpu_kernels",
+    "environment_scan",
+    "environment_verdicts",
+    "family_verdicts",
+)
 _NEED_THE_UNITS = ("verify_speed", "call_overhead", "virtual_kernels", "gpu_kernels")
 
 

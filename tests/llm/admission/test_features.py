@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 import kbuild
-from kbuild.errors import InvalidArtifact, InvalidUsage
+from kbuild.errors import InvalidArtifact, InvalidUsage, UnreadableInput
 from tests.llm.admission.offers import buildable, default_bundle, without
 from tests.support.checkpoints import fp8, gpt_oss, gptq, llama, modelopt, newcomer, qwen_moe
 
@@ -117,6 +117,13 @@ def test_a_report_for_a_short_context_plans_no_other(folder):
     report = kbuild.admit(folder(llama(model_type="mistral")), max_len=512)
     with pytest.raises(InvalidArtifact, match="a context of 512, not 8192"):
         kbuild.plan(models=report, max_len=8192)
+
+
+@pytest.mark.parametrize("value", [-1, float("nan"), float("inf")])
+@pytest.mark.parametrize("key", ["attn_logit_softcapping", "attention_multiplier"])
+def test_a_factor_that_no_kernel_takes_is_named(admit, key, value):
+    with pytest.raises(UnreadableInput, match=key):
+        admit(newcomer(**{key: value}))
 
 
 @pytest.mark.parametrize("options", [{"max_len": 0}, {"max_len": "9"}, {"dtype": "fp8"}])

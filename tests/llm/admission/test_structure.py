@@ -65,6 +65,51 @@ def test_sizes_are_read_under_other_spellings(admit):
 
 
 @pytest.mark.parametrize(
+    ("keys", "width"),
+    [
+        ({"n_inner": None}, 16384),
+        ({"ff_factor": 3.5}, 14336),
+        ({"expansion_ratio": 3, "dff": 64}, 64),
+    ],
+)
+def test_a_width_may_follow_from_the_hidden_size(admit, keys, width):
+    report = admit(newcomer(intermediate_size=None, **keys))
+    assert operation(report, "down_proj").shape == {"k": width, "n": 4096}
+
+
+def test_a_list_of_layer_types_overrules_the_keys_of_layers_that_it_leaves_out(admit, refuse):
+    model = newcomer(
+        mamba_d_state=16, local_sliding_window_pattern=3, layer_types=["attention"] * 2
+    )
+    assert admit(model).operations == admit(newcomer()).operations
+    for changes in (
+        {"layer_types": ["attention", "mamba"]},
+        {"layer_types": ["attention"]},
+        {"auto_map": {"AutoModel": "mine.Mine"}},
+    ):
+        assert "state-space layers" in refuse(model | changes).requirement
+
+
+def test_keys_of_training_and_sizes_of_zero_stop_nothing(admit):
+    keys = {"balance_coeff": 0.1, "num_expert_groups": 1, "mup_denominator": 32, "v_head_dim": 0}
+    assert admit(newcomer(**keys)).operations == admit(newcomer()).operations
+
+
+@pytest.mark.parametrize(
+    ("family", "is_noted"), [("newcomer", True), ("flint", True), ("mistral", False)]
+)
+def test_a_window_whose_layers_are_assumed_is_noted(admit, family, is_noted):
+    notes = admit(newcomer(model_type=family, sliding_window=64)).notes
+    assert any("which layers have the window" in note for note in notes) == is_noted
+
+
+def test_a_key_that_may_change_the_scale_leaves_it_unknown(admit):
+    report = admit(newcomer(qk_extra_multiplier=3.0))
+    assert report.operations[0].scale is None
+    assert any("qk_extra_multiplier" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(
     ("changes", "key"),
     [
         ({"token_mixer": "fourier"}, "token_mixer"),
@@ -180,6 +225,8 @@ def test_which_layers_have_experts(admit, changes, layers):
             "mlp.fc1": (4096, 512),
             "mlp.fc2": (512, 4096),
         },
+        {name: shape for name, shape in USUAL.items() if "attn" in name}
+        | {"shared_mlp.input_linear": (4096, 2048), "shared_mlp.output_linear": (1024, 4096)},
     ],
 )
 def test_the_tensors_tell_the_products(admit, products):

@@ -8,6 +8,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+import kbuild
+from kbuild.binary.images import kernel_names
 from kbuild.errors import BoundaryMismatch, KernelError
 from tests.devices.virtual import Mode
 from tests.llm.kernels.caches import FEATURES, CacheFormat
@@ -135,6 +137,14 @@ def test_the_declared_call_computes_the_same(problems, version):
     arguments = problem.arguments | ({"scratch": None} if version == 1 else {})
     problems.kernels.calls.ferrum_vllm_attention(**arguments, scale=128**-0.5)
     problem.compare()
+
+
+@pytest.mark.slow
+def test_check_runs_every_kernel_against_the_reference(verified, ferrum_bundle, ferrum_public_key):
+    unit = verified["vllm_attention"]
+    (checked,) = kbuild.check(ferrum_bundle, units=unit.name, trust=ferrum_public_key).units
+    assert sorted(checked.compared) == sorted(unit.manifest.exports)
+    assert set(checked.executed) == set(kernel_names(unit.library, unit.name))
 
 
 @pytest.mark.parametrize(

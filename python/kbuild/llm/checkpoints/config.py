@@ -34,10 +34,13 @@ _REPEATED = (
 )
 _DECODER = re.compile(r".*(ForCausalLM|LMHeadModel)")
 _GENERATOR = re.compile(r".*ForConditionalGeneration")
-_ENCODER = re.compile(r".*ForMaskedLM|.*(Bert|BERT|Roberta|Electra|Bidirectional|Encoder).*")
+_ENCODER = re.compile(
+    r".*ForMaskedLM|.*(Bert(?!Decoder)|BERT|Roberta|Electra|Bidirectional|Encoder).*"
+)
 _SECTIONS = ("attn_config", "ffn_config")  # in which some families group their keys
 
-_Factor = Annotated[float, Meta(ge=0)]
+_MAX_EXPANSION = 1024
+_Factor = Annotated[float, Meta(ge=0, le=1e30)]  # finite, also as the kernels' float32
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -46,6 +49,7 @@ class Config(Struct, frozen=True, kw_only=True):
     model_type: str
     hidden_size: Size
     intermediate_size: Size
+    expansion_ratio: Annotated[float, Meta(ge=0, le=_MAX_EXPANSION)] = 0
     num_hidden_layers: Annotated[int, Meta(ge=1, le=MAX_LAYERS)]
     num_attention_heads: Size
     num_key_value_heads: Size | None = None
@@ -53,7 +57,7 @@ class Config(Struct, frozen=True, kw_only=True):
     multi_query_attention: bool = True
     new_decoder_architecture: bool = False
     head_dim: Size | None = None
-    v_head_dim: Size | None = None
+    v_head_dim: Count | None = None
     vocab_size: Size
     tie_word_embeddings: bool = False
     dtype: str | None = None
@@ -66,7 +70,7 @@ class Config(Struct, frozen=True, kw_only=True):
     max_window_layers: Count = 0
     sliding_window_pattern: Count | Annotated[str, Meta(pattern=r"^([LG]+|[0-9]{1,4})$")] = 0
     layer_types: tuple[str, ...] | None = None
-    attn_logit_softcapping: float | None = None
+    attn_logit_softcapping: _Factor | None = None
     attention_multiplier: _Factor | None = None
     query_pre_attn_scalar: _Factor | None = None
     scale_attn_weights: bool = True
@@ -100,8 +104,12 @@ class Config(Struct, frozen=True, kw_only=True):
         return FAMILIES.get(self.model_type, UNLISTED)
 
     @property
+    def has_one_kv_head(self) -> bool:
+        return self.multi_query and not self.new_decoder_architecture
+
+    @property
     def kv_heads(self) -> int:
-        if self.multi_query and not self.new_decoder_architecture:
+        if self.has_one_kv_head:
             return 1
         stated = self.multi_query_attention and self.num_key_value_heads
         return stated or self.num_attention_heads
@@ -182,6 +190,7 @@ def read_config(settings: Json, source: str) -> tuple[Config, tuple[str, ...]]:
             fields.pop(key, None)
     else:
         fields["unread_scale"] = keys.unread_scale(text, _READ)
+    fields = _width_by_ratio(fields, text) | fields
     sizes = {key: value for key, value in fields.items() if type(value) is int}
     if family.derive and "hidden_size" in sizes:
         fields |= family.derive(sizes)
@@ -201,11 +210,8 @@ def read_config(settings: Json, source: str) -> tuple[Config, tuple[str, ...]]:
     if config.unread_scale:
         notes.append(f"attention's scale is unknown, since {config.unread_scale} may change it")
     has_window = config.use_sliding_window and (config.sliding_window or inf) < config.context
-    if (
-        family is UNLISTED
-        and has_window
-        and not (config.layer_types or config.sliding_window_pattern)
-    ):
+    is_placed = config.layer_types or config.sliding_window_pattern or family.knows_its_windows
+    if has_window and not is_placed:
         notes.append("no key says which layers have the window, so all are taken to have it")
     return config, tuple(notes)
 
@@ -256,7 +262,7 @@ def _language_model(settings: Json, source: str) -> Json:
     for section in _SECTIONS:
         if isinstance(text.get(section), dict):
             text = text.pop(section) | text
-    return text
+    return keys.without_overruled(text)
 
 
 def _model_type(outline: _Outline, text: _Outline, source: str) -> str:
@@ -280,6 +286,14 @@ def _respelled(text: Json) -> dict[str, Any]:
     return given | {field: _once(given[field]) for field in _REPEATED if field in given}
 
 
+def _width_by_ratio(fields: Json, text: Json) -> dict[str, Any]:
+    """An `n_inner` of null means four times the hidden size, as it first did in GPT-2."""
+    match fields.get("hidden_size"), fields.get("expansion_ratio", 4 * ("n_inner" in text)):
+        case int(hidden), int(ratio) | float(ratio) if 0 < ratio <= _MAX_EXPANSION:
+            return {"intermediate_size": int(ratio * hidden)}
+    return {}
+
+
 def _once(value: object) -> object:
     is_repeated = isinstance(value, list) and value and all(each == value[0] for each in value)
     return value[0] if isinstance(value, list) and is_repeated else value
@@ -288,7 +302,8 @@ def _once(value: object) -> object:
 def _contradictions(text: Json, config: Config) -> Iterator[tuple[str, object]]:
     given = _respelled(text)
     for spelling, field in _SPELLED.items():
-        value = text.get(spelling)
+        is_overruled = field == "num_key_value_heads" and config.has_one_kv_head
+        value = None if is_overruled else text.get(spelling)
         if field in keys.SPELLINGS and value is not None and _once(value) != _once(given[field]):
             yield spelling, value
     if config.family is UNLISTED and "num_experts" not in given and config.num_experts_per_tok:
@@ -322,7 +337,8 @@ def _is_decoder(settings: Json, text: Json, source: str) -> bool:
 def _refuse_lacking(settings: Json, text: Json, fields: Json, source: str) -> None:
     """Such layers have products of their own too, so no part of the model can be judged."""
     model_type = fields["model_type"]
-    found = dict([*keys.lacking(settings), *keys.lacking(text)][::-1])
+    outer = keys.lacking(settings) if _is_wrapper(settings) else ()
+    found = dict([*outer, *keys.lacking(text)][::-1])
     if lacks := FAMILIES.get(model_type, UNLISTED).lacks:
         found[lacks] = "its model_type"
     for name in filter(_ENCODER.fullmatch, _classes(settings, text, source)):

@@ -47,6 +47,15 @@ class Family(Struct, frozen=True):
     def defaults(self) -> dict[str, object]:
         return {**dict(zip(SIZE_FIELDS, self.sizes, strict=False)), **self.others}
 
+    @property
+    def knows_its_windows(self) -> bool:
+        """Whether the table tells which layers slide, where no key does."""
+        return (
+            bool(self.sizes)
+            or "sliding_window" in self.others
+            or "use_sliding_window" in self.fixed
+        )
+
 
 def _four_times_as_wide(sizes: Sizes) -> Sizes:
     return {"intermediate_size": sizes.get("intermediate_size", 4 * sizes["hidden_size"])}
@@ -64,6 +73,7 @@ def _alibi_unless_7b(sizes: Sizes) -> Mapping[str, bool]:
 UNLISTED = Family()
 
 _WINDOW = {"sliding_window": 4096}
+_UNGROUPED = {"num_key_value_heads": None}
 _ALWAYS = {"use_sliding_window": True}
 _QWEN = {**_WINDOW, "use_sliding_window": False, "max_window_layers": 28}
 _QWEN2_EXPERTS = {"num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408}
@@ -186,7 +196,7 @@ FAMILIES = {
     "phi4_multimodal": _PHI3,
     "phimoe": _LIKE_MIXTRAL,
     "minimax_m2": _LIKE_MIXTRAL,
-    "starcoder2": Family(mlp=names.GPT2_MLP),
+    "starcoder2": Family(fixed=_ALWAYS, mlp=names.GPT2_MLP),
     "phi": Family(attention=names.PHI, mlp=names.PHI_MLP),
     "internlm2": Family(attention=names.INTERNLM, mlp=names.INTERNLM_MLP),
     "exaone": Family(stack="transformer.h", attention=names.EXAONE, mlp=names.EXAONE_MLP),
@@ -194,7 +204,7 @@ FAMILIES = {
         stack="transformer.encoder.layers", attention=names.CHATGLM, mlp=names.CHATGLM_MLP
     ),
     "gpt_neox": Family(stack="gpt_neox.layers", attention=names.NEOX, mlp=names.NEOX_MLP),
-    "persimmon": Family(attention=names.PERSIMMON, mlp=names.NEOX_MLP),
+    "persimmon": Family(others=_UNGROUPED, attention=names.PERSIMMON, mlp=names.NEOX_MLP),
     "falcon": replace(_FALCON, others={"multi_query": True}, scales_alibi=True),
     "qwen": replace(_GPT2, derive=_half_as_wide, mlp=names.QWEN_MLP),
     "bailing_moe": Family(attention=names.BAILING),
@@ -202,7 +212,9 @@ FAMILIES = {
     "gpt2": replace(_GPT2, transposed=True),
     "gpt_bigcode": replace(_GPT2, others={"multi_query": True}),
     "gptj": replace(_GPT2, attention=names.GPTJ, mlp=names.GPTJ_MLP),
-    "opt": Family(stack="model.decoder.layers", attention=names.OPT, mlp=names.OPT_MLP),
+    "opt": Family(
+        others=_UNGROUPED, stack="model.decoder.layers", attention=names.OPT, mlp=names.OPT_MLP
+    ),
 }
 
 # The language model inside a wrapper whose `text_config` does not name its own type.

@@ -27,7 +27,7 @@ def attention_features(
         yield Feature("chunked attention")
     elif chunk and chunk < context:
         yield Feature("chunked attention", idle_up_to=chunk)
-    if config.v_head_dim not in (None, config.head_size):
+    if config.v_head_dim and config.v_head_dim != config.head_size:
         yield Feature(f"values of another size than the keys (v_head_dim={config.v_head_dim})")
 
 

@@ -12,10 +12,14 @@ from kbuild.llm.formats.settings import Json, words
 # Other names for the fields of `Config`. Where a config has several, they must agree.
 SPELLINGS = {
     "hidden_size": "n_embd n_embed d_model",
-    "intermediate_size": "ffn_hidden_size n_inner ffn_dim",
+    "intermediate_size": "ffn_hidden_size n_inner ffn_dim dff",
+    "expansion_ratio": "intermediate_multiple_size ff_factor",
+    "intermediate_size_mlp": "first_dense_intermediate_size prefix_dense_intermediate_size",
     "num_hidden_layers": "num_layers n_layer n_layers",
-    "num_attention_heads": "n_head n_heads num_heads",
-    "num_key_value_heads": "num_kv_heads n_head_kv n_kv_heads kv_n_heads multi_query_group_num",
+    "num_attention_heads": "n_head n_heads num_heads attention_heads",
+    "num_key_value_heads": (
+        "num_kv_heads n_head_kv n_kv_heads kv_n_heads multi_query_group_num num_attention_groups"
+    ),
     "head_dim": "attention_head_dim kv_channels head_size",
     "sliding_window": "sliding_window_size interleaved_sliding_window",
     "sliding_window_pattern": "_sliding_window_pattern global_attn_every_n_layers",
@@ -31,7 +35,9 @@ SPELLINGS = {
     "shared_expert_intermediate_size": (
         "shared_intermediate_size moe_shared_expert_intermediate_size share_expert_dim"
     ),
-    "first_k_dense_replace": "num_dense_layers moe_layer_start_index moe_layer_num_skipped",
+    "first_k_dense_replace": (
+        "num_dense_layers num_dense_blocks moe_layer_start_index moe_layer_num_skipped"
+    ),
     "decoder_sparse_step": "moe_layer_interval interleave_moe_layer_step",
 }
 # These may differ from the field and from each other. The largest counts.
@@ -64,6 +70,10 @@ _LACKING_LAYERS = {
     "mamba": "state-space layers",
     "conv": "convolution layers",
 }
+_ATTENDING_LAYERS = ("full_attention", "attention", "sliding_attention", "chunked_attention")
+# The keys from which `layer_types` is derived, and those of the layers that it may leave out.
+_WINDOW_PATTERN = re.compile(r".*(sliding_window_pattern|global_att.*_every_n_layers)|layer_type")
+_OF_OTHER_LAYERS = re.compile(r"(mamba|time_step|linear_(conv|key|num|value))_.*|conv_L_cache")
 _LINEAR_ATTENTION = 0  # in `attn_type_list`
 
 # Norms, activations, rotary embedding, routing, biases and scalar factors need none of these
@@ -72,14 +82,15 @@ _ENGINES = re.compile(
     r"""
       _.* | .*_version | unsloth.* | .*_(token|tokens|start|end|newline|pad)_(id|ids|index)
     | .*(dropout|pdrop|drop_rate|layerdrop|jitter|initializer|_loss|checkpointing).* | init_.*
-    | .*_(eps|epsilon|std|penalty|multiplier|scale|scaling_factor|scale_factor)
+    | .*_(eps|epsilon|std|penalty|multiplier|scale|scaling_factor|scale_factor|coeff?)
+    | (use_)?mup(_.*)? | (training|base)_seqlen | n_group | num_(expert|limited)_groups?
     | (.*_)?fp32(_.*)? | (params|compute)_dtype | bskcn_.*
     | (.*_)?(layer_?|rms_?|qk)?norms?(_.*)? | (.*_)?(m?rope|rotary|yarn|ntk)(_.*)?
     | (.*_)?(act|act_fn|activation|activation_function|activation_type) | swiglu_.*
     | (add_|use_|enable_|no_)?
       ((attention|attn|qkv|mlp|lm_head|expert|routing|conv)_(out_)?)?bias(_linear)?
-    | (moe_)?(router|routing|route|topk)_.* | summary_.* | (.*_)?(mtp|nextn)(_.*)?
-    | (.*_)?(vision|visual|image|img|video|audio|speech)(_.*)?
+    | (moe_)?(router|routing|route|topk)_.* | summary_.* | (.*_)?(mtp|nextn|multi_token)(_.*)?
+    | (.*_)?(vision|visual|image|img|video|audio|speech|media)(_.*)?
     | (.*_)?(mm|patch|projector|resampler|vit|anyres)(_.*)?
     | (use_)?flash_att.* | (.*_)?tokenizer(_.*)? | output_.*(s|logits) | freeze_.* | tune_.*
     """,
@@ -104,14 +115,14 @@ _ENGINE_WORDS = words("""
     floor_scale attn_scale
     reorder_and_upcast_attn apply_query_key_layer_scaling clip_qkv qk_ln interpolate_factor
     logit_scale logits_scaling final_logit_softcapping scale_emb scale_depth scale_embedding
-    dim_model_base mup_enabled use_mup embedding_scale use_embedding_sharing use_parallel_embedding
+    dim_model_base lm_head embedding_scale use_embedding_sharing use_parallel_embedding
     parallel_attn use_parallel_block use_parallel_residual num_ln_in_parallel_attn
     apply_residual_connection_post_layernorm use_gated_activation mlp_type normalization_function
     slow_but_exact bias_dropout_fusion masked_softmax_fusion skip_bias_add skip_bias_add_qkv
-    offset_alibi word_embed_proj_dim inference_runner max_batch_size
+    offset_alibi use_position_ids word_embed_proj_dim inference_runner max_batch_size
     pad_key_length pre_allocate_kv_cache validate_runner_input
 
-    n_group num_expert_group use_grouped_topk scoring_func score_func score_function seq_aux
+    use_grouped_topk scoring_func score_func score_function seq_aux
     expert_selection_fn moe_gate moe_capacity moe_use_aux_free moe_drop_tokens moe_renormalize
     moe_random_routing_dropped_token moe_apply_router_weight_on_input use_mixed_mlp_moe use_moe
     group_limited_greedy moe_normalize_expert_weights
@@ -128,9 +139,8 @@ _VALUES: dict[str, tuple[object, ...]] = {
     "position_embedding_type": (*_POSITIONS, "alibi"),
     "attn_type": ("multihead_attention",),
     "alibi_bias_max": (8,),
-    "expansion_ratio": (4,),
     "full_attn_mod": (1,),
-    "layer_types": ("full_attention", "attention", "sliding_attention", "chunked_attention"),
+    "layer_types": _ATTENDING_LAYERS,
     "mlp_layer_types": ("dense", "sparse"),
 }
 # Of quantisation, or of a value for each layer: no other rule excuses these.
@@ -139,6 +149,19 @@ _ALARMING = re.compile(r"(?!_).*(quant.*|_per_layer)|expert_dtype")
 _STRUCTURAL = re.compile(
     r"attn|attention|head|window|expert|moe|layer|kv|sink|alibi|softcap|sparse|causal|lora|mask"
 )
+
+
+def without_overruled(settings: Json) -> Json:
+    """A list of every layer's type leaves some keys nothing to say."""
+    types = _listed(settings.get("layer_types"))
+    if len(types) != settings.get("num_hidden_layers"):
+        return settings
+    # A checkpoint's own code may run such a layer beside attention.
+    only_attends = all(each in _ATTENDING_LAYERS for each in types) and "auto_map" not in settings
+    moot = (_WINDOW_PATTERN, _OF_OTHER_LAYERS) if only_attends else (_WINDOW_PATTERN,)
+    return {
+        key: value for key, value in settings.items() if not any(m.fullmatch(key) for m in moot)
+    }
 
 
 def lacking(settings: Json) -> Iterator[tuple[str, str]]:

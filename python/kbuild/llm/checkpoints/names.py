@@ -60,6 +60,7 @@ NEOX_MLP = MlpNames("mlp", ("dense_h_to_4h",), "dense_4h_to_h")
 CHATGLM_MLP = replace(NEOX_MLP, halves=2)
 MPT_MLP = UNGATED.within("ffn")
 QWEN_MLP = MlpNames("mlp", ("w2", "w1"), "c_proj")
+GRANITE_MLP = MlpNames("shared_mlp", ("input_linear",), "output_linear", halves=2)
 INTERNLM_MLP = MlpNames("feed_forward", ("w1", "w3"), "w2")
 
 EXPERTS = ExpertNames("mlp", ("gate_proj", "up_proj", "down_proj"))
@@ -71,7 +72,7 @@ MIXTRAL_EXPERTS = ExpertNames("block_sparse_moe", ("w1", "w3", "w2"))
 ATTENTIONS = (SEPARATE, FUSED, BAICHUAN, PHI, OPT, GPTJ, EXAONE, INTERNLM)
 MLPS = (
     *(GATED, FUSED_GATE, UNGATED, GPT2_MLP, GPTJ_MLP, PHI_MLP, EXAONE_MLP, INTERNLM_MLP),
-    GATED.within("feed_forward"),
+    *(GATED.within("feed_forward"), GRANITE_MLP),
 )
 EXPERT_BLOCKS = (EXPERTS, MIXTRAL_EXPERTS, replace(EXPERTS, block="feed_forward", router="router"))
 ROUTERS = ("gate", "router", "router.layer")
