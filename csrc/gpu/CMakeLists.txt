@@ -28,15 +28,15 @@ function(add_part name optimisation)
 endfunction()
 
 function(add_vector_part name)
-  add_part(${name} "${ARGN}"
-    vector/accesses vector/arithmetic vector/tensor_cores vector/transfers vector/unit)
+  add_part(${name} "${ARGN}" vector/accesses vector/arithmetic vector/copies
+    vector/half_products vector/tensor_cores vector/transfers vector/unit)
   target_compile_definitions(gpu_${name} PRIVATE VECTORS=${name})
 endfunction()
 
 add_library(kbuild_gpu SHARED)
 add_part(front -O1 base/* ptx/* decode/*)
 add_part(host -Og host/* api/* vector/choice)
-add_part(machine -O2 checks/* machine/* memory/*)
+add_part(machine -O2 checks/* machine/* memory/* operations/*)
 add_part(scalar "-O2;-frounding-math" scalar/*)
 # From the narrowest: of an inline function that several have, the linker keeps the first.
 add_vector_part(baseline -O2)

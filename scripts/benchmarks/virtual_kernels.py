@@ -1,6 +1,7 @@
-"""Built-in kernels on one core of the virtual GPU, against the NumPy emulator and no checks."""
+"""Built-in kernels on the virtual GPU, against the NumPy emulator and no checks."""
 
 import ctypes
+import os
 import subprocess
 import sys
 import tempfile
@@ -33,13 +34,19 @@ CASES = {
 def measure(context: Context) -> list[Figure]:
     command = [sys.executable, "-m", __name__, context.bundle, context.public_key]
     gpu = msgspec.structs.replace(RunSettings().gpu, multiprocessors=SMALL.multiprocessors)
-    emulated = map(float, subprocess.check_output(command).split())
+    emulated = [float(word) for word in subprocess.check_output(command).split()]
     checked = numbers_of(command, RunSettings(gpu, cores=1))
     unchecked = numbers_of(command, RunSettings(gpu, cores=1, checks=False))
-    figures = []
-    for name, slow, usual, quick in zip(CASES, emulated, checked, unchecked, strict=True):
-        figures.append(ratio(f"{name}: the emulator, against this", slow, usual, at_least=30))
-        figures.append(ratio(f"{name}, against results only", usual, quick, at_most=3))
+    together = numbers_of(command, RunSettings(gpu))
+    cores, figures = len(os.sched_getaffinity(0)), []
+    for index, name in enumerate(CASES):
+        cpu, wall = 2 * index, 2 * index + 1
+        emulator = f"{name}: the emulator, against"
+        figures += [
+            ratio(f"{emulator} one core", emulated[cpu], checked[cpu], at_least=30),
+            ratio(f"{emulator} {cores} cores", emulated[wall], together[wall], at_least=30),
+            ratio(f"{name}, against results only", checked[cpu], unchecked[cpu], at_most=3),
+        ]
     return figures
 
 
@@ -55,16 +62,17 @@ def _emulator(scratch):
 
 
 def _time_each(device, bundle, key):
+    """Prints the least CPU time and the least wall time of each case."""
     problems = Problems(kbuild.load(kbuild.verify(bundle, trust=[key])), device)
     for make in CASES.values():
         problem, times = make(problems), []
         for _ in range(10 if inside.is_active() else 2):  # the first also decodes the kernel
-            start = time.process_time()
+            cpu, wall = time.process_time(), time.perf_counter()
             problem.launch()
             device.synchronize()
-            times.append(time.process_time() - start)
+            times.append((time.process_time() - cpu, time.perf_counter() - wall))
         problem.compare()
-        print(min(times))
+        print(*map(min, zip(*times, strict=True)))
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ COMMON = [
     "<add,sub,mul,div.rn,min,max><,.ftz>.f32 r0, r0, r1",
     "fma.rn<,.ftz>.f32 r0, r0, r1, r2",
     "<neg,abs,rcp.rn,rcp.approx.ftz,sqrt.rn,rsqrt.approx,ex2.approx,ex2.approx.ftz>.f32 r0, r0",
+    "lg2.approx<,.ftz>.f32 r0, r0",
     "<add,sub,mul>.<f,bf>16x2 r0, r0, r1",
     "fma.rn.<f,bf>16x2 r0, r0, r1, r2",
     "cvt.<rn.f32.s32,rn.f32.u32,rzi.s32.f32,rzi.ftz.s32.f32,s32.s8,u8.s32> r0, r0",

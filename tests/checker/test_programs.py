@@ -93,3 +93,9 @@ def test_a_debug_build_with_a_stream_for_each_thread(built):
 def test_the_static_runtime_is_told_how_to_link(built):
     (finding,) = run(built("faults", "-arch=compute_80"), "a_failed_assertion").findings
     assert (finding.kind, "-cudart shared" in finding.message) == ("Unsupported", True)
+
+
+def test_relocatable_device_code_is_refused_by_name(built):
+    program = built("faults", "-cudart=shared", "-arch=sm_80", "-rdc=true")
+    (finding,) = run(program, "a_failed_assertion").findings
+    assert (finding.kind, "`-rdc=true`" in finding.message) == ("Unsupported", True)

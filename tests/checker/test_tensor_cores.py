@@ -82,6 +82,32 @@ def test_floats_are_added_as_the_hardware_adds_them(
         np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("gpu", ["A100", "H100"])
+@pytest.mark.parametrize("k", [8, 16])
+@pytest.mark.parametrize(
+    ("name", "of_factors", "of_addends"),  # exponents, to either side of the quick code's limits
+    [
+        *[("f16", factors, addends) for factors in (-24, 12) for addends in (-126, -79, 0, 97)],
+        *[("bf16", factors, -79) for factors in (-45, -39, 37, 45)],
+    ],
+)
+def test_the_vector_code_agrees_at_the_edges(engines, gpu, k, name, of_factors, of_addends):
+    rng = np.random.default_rng(k)
+
+    def random(shape, exponent, dtype):
+        sizes = 2.0 ** (exponent + 3 * rng.random(shape)) * (rng.random(shape) > 0.5)
+        return (rng.choice([-1, 1], shape) * sizes).astype(dtype)
+
+    a, b = random((16, k), of_factors, TYPES[name]), random((k, 8), of_factors, TYPES[name])
+    a[0], b[:, 1], c = 0, 0, random((16, 8), of_addends, "f4")
+    opcode, results = f"mma.sync.aligned.m16n8k{k}.row.col.f32.{name}.{name}.f32", {}
+    for vectors, engine in engines.items():
+        engine.configure(RunSettings(VirtualGpu.named(gpu), vectors=vectors))
+        results[vectors] = multiply(engine, opcode, a, b, c).view(np.uint32)
+        engine.configure(RunSettings(vectors=vectors))
+        np.testing.assert_array_equal(results[vectors], results["none"], vectors)
+
+
 @pytest.mark.parametrize(
     ("name", "k", "sum"), [("f16", 8, "f32"), ("e4m3", 32, "f32"), ("s8", 32, "s32")]
 )

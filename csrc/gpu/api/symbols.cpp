@@ -2,7 +2,6 @@
 #include "api/symbols.h"
 
 #include "api/entry.h"
-#include "host/fatbins.h"
 #include "memory/heap.h"
 
 namespace kbuild::gpu {
@@ -56,7 +55,7 @@ Region& variable_of(const void* symbol) {
 }
 
 EXPORT Library* __cudaRegisterFatBinary(const void* wrapper) {
-  return &Library::of_fatbin(fatbin_in(wrapper));
+  return &Library::of_fatbin(wrapper);
 }
 
 EXPORT void __cudaRegisterFatBinaryEnd(Library*) {}

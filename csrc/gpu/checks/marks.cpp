@@ -92,6 +92,7 @@ void spread_in_lane(Warp& warp, const Instruction& instruction, u32 lane) {
       add_half(1, in[0].bits, in[0].mark);
       add_half(0, in[1].bits, in[1].mark);
       break;
+    case Spread::kFromUpperHalf: add_everywhere({in[0].bits >> 16, in[0].mark}); break;
     case Spread::kLogic:
       out[0].add(undecided_bits(operands_of(warp, instruction, lane), in, instruction.mode),
                  any.mark);
@@ -127,39 +128,10 @@ void copy_lanes(Lanes& to, const Lanes& from, Mask lanes) {
   }
 }
 
-void copy_tags(Warp& warp, Slot to, Slot from, Mask lanes) {
-  const Tag old = warp.tags[to],
-            moved = {warp.tags[from].marked & lanes, warp.tags[from].unused & lanes};
-  if (moved.marked) copy_lanes(warp.marks[to], warp.marks[from], moved.marked);
-  if (moved.unused) copy_lanes(warp.loads[to], warp.loads[from], moved.unused);
-  warp.set_tag(to, {(old.marked & ~lanes) | moved.marked, (old.unused & ~lanes) | moved.unused});
-}
-
-void use_loaded(Warp& warp, Slot slot, Mask lanes) {
-  const Tag tag = warp.tags[slot];
-  const Lanes& loads = warp.loads[slot];
-  for (Mask left = tag.unused & lanes; left;) {
-    const Tick load = loads[lowest(left)];
-    u32 difference = 0;
-    for (u32 lane = 0; lane < kLanes; ++lane) difference |= loads[lane] ^ load;
-    const Mask same = difference ? bit(lowest(left)) : left;
-    confirm_load(*warp.worker, load, same);
-    left &= ~same;
-  }
-  warp.set_tag(slot, {tag.marked, tag.unused & ~lanes});
-}
-
-// A register remembers one load, so of several that are joined the others count as used.
-void repack_loads(Warp& warp, const Instruction& instruction, Mask lanes, Lanes& loads,
-                  Mask& unused) {
-  for (u32 i = 0; i < instruction.inputs; ++i) {
-    const Slot slot = instruction.in[i];
-    for (const u32 lane : Each(warp.tags[slot].unused & lanes)) {
-      if (has(unused, lane) && loads[lane] != warp.loads[slot][lane])
-        use_loaded(warp, slot, bit(lane));
-      if (!has(unused, lane)) loads[lane] = warp.loads[slot][lane], unused |= bit(lane);
-    }
-  }
+void copy_marks(Warp& warp, Slot to, Slot from, Mask lanes) {
+  const Mask moved = warp.tags[from].marked & lanes;
+  if (moved) copy_lanes(warp.marks[to], warp.marks[from], moved);
+  warp.set_marked(to, (warp.tags[to].marked & ~lanes) | moved);
 }
 
 // Each element of a vector access has its own register, or two.
@@ -240,44 +212,26 @@ void mark_stored(const Warp& warp, const Instruction& instruction, Mask lanes, P
   });
 }
 
-void tag_as_unused(Warp& warp, const Instruction& instruction, Mask lanes) {
-  Lanes now;
-  std::fill_n(now.at, kLanes, warp.block->now);
-  for (u32 i = 0; i < instruction.outputs; ++i) {
-    const Slot slot = instruction.out[i];
-    const Tag tag = warp.tags[slot];
-    copy_lanes(warp.loads[slot], now, tag.unused & ~lanes ? lanes : kAllLanes);
-    warp.set_tag(slot, {tag.marked, tag.unused | lanes});
-  }
-}
-
-void follow_tags(Warp& warp, const Instruction& instruction, Mask lanes) {
+void follow_marks(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Slot *in = instruction.in, *out = instruction.out;
+  if (instruction.spread == Spread::kByHandler) return;
   if (instruction.spread == Spread::kCopy) {
-    for (u32 i = 0; i < instruction.outputs; ++i) copy_tags(warp, out[i], in[i], lanes);
+    for (u32 i = 0; i < instruction.outputs; ++i) copy_marks(warp, out[i], in[i], lanes);
     return;
   }
   if (instruction.spread == Spread::kSelect) {
-    const Slot chooser = in[instruction.inputs - 1];
-    const Mask first = warp.read(chooser)[0] ^ (instruction.negated_arguments ? kAllLanes : 0);
+    const Mask first = chosen_first(warp, instruction);
     for (u32 i = 0; i < instruction.outputs; ++i) {
-      copy_tags(warp, out[i], in[i], lanes & first);
-      copy_tags(warp, out[i], in[instruction.outputs + i], lanes & ~first);
+      copy_marks(warp, out[i], in[i], lanes & first);
+      copy_marks(warp, out[i], in[instruction.outputs + i], lanes & ~first);
     }
-    for (const u32 lane : Each(warp.tags[chooser].marked & lanes))
+    for (const u32 lane : Each(warp.tags[in[instruction.inputs - 1]].marked & lanes))
       spread_in_lane(warp, instruction, lane);
     return;
   }
 
-  Lanes loads;
-  Mask marked = 0, unused = 0;
-  if (instruction.spread == Spread::kRepack) repack_loads(warp, instruction, lanes, loads, unused);
-  for (u32 i = 0; i < instruction.inputs; ++i) {
-    const Tag tag = warp.tags[in[i]];
-    if (tag.unused & lanes && instruction.spread != Spread::kRepack) use_loaded(warp, in[i], lanes);
-    marked |= tag.marked & lanes;
-  }
-  if (instruction.spread == Spread::kByHandler) return;
+  Mask marked = 0;
+  for (u32 i = 0; i < instruction.inputs; ++i) marked |= warp.tags[in[i]].marked & lanes;
   if (instruction.spread == Spread::kAccess) {
     const char* use =
         instruction.is(kReads | kWrites) ? "forms an address from it" : "steers by it";
@@ -287,12 +241,7 @@ void follow_tags(Warp& warp, const Instruction& instruction, Mask lanes) {
     marked = 0;
   }
   for (const u32 lane : Each(marked)) spread_in_lane(warp, instruction, lane);
-  for (u32 i = 0; i < instruction.outputs; ++i) {
-    clear_tags(warp, out[i], lanes & ~marked);
-    if (!unused) continue;
-    copy_lanes(warp.loads[out[i]], loads, unused);
-    warp.set_tag(out[i], {warp.tags[out[i]].marked, warp.tags[out[i]].unused | unused});
-  }
+  for (u32 i = 0; i < instruction.outputs; ++i) clear_marks(warp, out[i], lanes & ~marked);
 }
 
 }  // namespace kbuild::gpu

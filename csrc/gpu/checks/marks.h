@@ -1,5 +1,4 @@
-// What follows a value through the registers: the mark of uninitialised data, and the load that it
-// came from for as long as only moves have touched it.
+// The marks of uninitialised data, as they follow a value through the registers.
 #pragma once
 
 #include "memory/access.h"
@@ -23,15 +22,19 @@ inline u32 mark_in(const Warp& warp, Slot slot, u32 lane) {
 }
 
 inline void set_mark(Warp& warp, Slot slot, u32 lane, u32 mark) {
-  const Tag tag = warp.tags[slot];
+  const Mask marked = warp.tags[slot].marked;
   warp.marks[slot][lane] = mark;
-  warp.set_tag(slot,
-               {mark ? tag.marked | bit(lane) : tag.marked & ~bit(lane), tag.unused & ~bit(lane)});
+  warp.set_marked(slot, mark ? marked | bit(lane) : marked & ~bit(lane));
 }
 
-inline void clear_tags(Warp& warp, Slot slot, Mask lanes) {
-  const Tag tag = warp.tags[slot];
-  if (tag.any() & lanes) warp.set_tag(slot, {tag.marked & ~lanes, tag.unused & ~lanes});
+inline void clear_marks(Warp& warp, Slot slot, Mask lanes) {
+  warp.set_marked(slot, warp.tags[slot].marked & ~lanes);
+}
+
+// Of `selp`, the lanes that take its first side.
+inline Mask chosen_first(const Warp& warp, const Instruction& instruction) {
+  return warp.read(instruction.in[instruction.inputs - 1])[0] ^
+         (instruction.negated_arguments ? kAllLanes : 0);
 }
 
 // Between a register's lane and up to four bytes of memory.
@@ -51,9 +54,8 @@ inline void mark_to_bytes(u32 mark, u32 count, Mark* marks) {
 // For `ld` and `st`.
 void mark_loaded(Warp& warp, const Instruction& instruction, const Payload& payload);
 void mark_stored(const Warp& warp, const Instruction& instruction, Mask lanes, Payload& payload);
-void tag_as_unused(Warp& warp, const Instruction& instruction, Mask lanes);
 
-// Before an instruction runs, if any of its operands has a tag.
-void follow_tags(Warp& warp, const Instruction& instruction, Mask lanes);
+// Before an instruction runs, if any of its operands has a mark.
+void follow_marks(Warp& warp, const Instruction& instruction, Mask lanes);
 
 }  // namespace kbuild::gpu

@@ -21,7 +21,7 @@ struct Access {
   bool writes;
 
   // A copy in flight has no tick, and can only be of the block that meets it.
-  Access(Stamp stamp, Tick own, bool shared)
+  [[gnu::always_inline]] Access(Stamp stamp, Tick own, bool shared)
       : stamp(stamp),
         operation(timeline().operation(tick_of(stamp) == kInFlight ? own : tick_of(stamp))),
         owner(timeline().owner(tick_of(stamp) == kInFlight ? own : tick_of(stamp))),
@@ -103,6 +103,12 @@ void report_race(Worker& worker, const Race& race) {
       race_message(earlier, later, race.region->describe_byte(race.address))));
 }
 
+void stamp_reads_of(Block& block, const Spot& spot) {
+  const ReadLog* log = spot.page().log;
+  if (log && log->unstamped_lines & line_of(spot.offset))
+    vector_unit().stamp_logged_reads(block, spot);
+}
+
 void judge_spilled(Warp& warp, const Spot& spot, u32 size, Stamp now, const u8* written) {
   const u32 address = spot.page_address() + spot.offset;
   const auto reads = warp.block->spilled.find(address / kWidestAccess);
@@ -145,19 +151,22 @@ void judge(Warp& warp, const Spot& spot, u32 granule, Stamp earlier_stamp, Stamp
                   instructions,  readers};
   if (!read.is(kMayBeDropped) || timeline().users(tick_of(read.stamp)) & readers)
     return report_race(worker, race);
-  auto& suspects = worker.suspects[tick_of(read.stamp)];
-  const bool known = std::any_of(suspects.rbegin(), suspects.rend(), [&](const Race& suspect) {
+  worker.last_suspect = std::max(worker.last_suspect, tick_of(read.stamp));
+  Suspects& suspects = worker.suspects[tick_of(read.stamp)];
+  const auto is_alike = [&](const Race& suspect) {
     return suspect.readers == readers && suspect.instructions == instructions;
-  });
-  if (!known) suspects.push_back(race);
+  };
+  if (suspects.readers & readers &&
+      std::any_of(suspects.races.rbegin(), suspects.races.rend(), is_alike))
+    return;
+  if (!suspects.readers && readers != kAllLanes) suspects.races.reserve(kLanes);
+  suspects.races.push_back(race), suspects.readers |= readers;
 }
 
-void confirm_load(Worker& worker, Tick load, Mask lanes) {
-  timeline().users(load) |= lanes;
-  if (worker.suspects.empty() || worker.suspects.rbegin()->first < load) return;
+void report_suspects(Worker& worker, Tick load, Mask lanes) {
   const auto suspects = worker.suspects.find(load);
   if (suspects == worker.suspects.end()) return;
-  for (const Race& suspect : suspects->second) {
+  for (const Race& suspect : suspects->second.races) {
     if (suspect.readers & lanes) report_race(worker, suspect);
   }
 }
@@ -177,6 +186,7 @@ void spill(Block& block, const Spot& spot, u32 granule, Stamp evicted) {
 void check_read(Warp& warp, const Instruction& instruction, u32 lane, const Spot& spot, u32 size) {
   Page& page = spot.page();
   Block& block = *warp.block;
+  stamp_reads_of(block, spot);
   page.refine_for(size);
   const Past past = past_of(warp, spot.is_shared());
   const Stamp now = stamp_of(warp, instruction) + lane * kLaneStep;
@@ -200,19 +210,21 @@ void check_read(Warp& warp, const Instruction& instruction, u32 lane, const Spot
   page.last_read = std::max(page.last_read, block.now);
 }
 
-void check_write(Warp& warp, const Instruction& instruction, u32 lane, const Spot& spot, u32 size,
+bool stamp_write(Warp& warp, const Instruction& instruction, u32 lane, const Spot& spot, u32 size,
                  const u8* written) {
   Page& page = spot.page();
   Block& block = *warp.block;
-  if (page.log && !page.log->empty()) vector_unit().stamp_logged_reads(block, spot);
+  stamp_reads_of(block, spot);
   page.refine_for(size);
   const Past past = past_of(warp, spot.is_shared());
   const Stamp now = stamp_of(warp, instruction) + lane * kLaneStep;
   const bool strong = now & kStrongStamp;
   if (spot.is_shared() && !block.spilled.empty()) judge_spilled(warp, spot, size, now, written);
   Stamp* writes = page.plane(Page::kWrite);
+  bool crowded = false;
   for (u32 g = spot.offset >> page.grain; g < (spot.offset + size) >> page.grain;
        ++g, written += 1 << page.grain) {
+    crowded |= page.planes[Page::kOlderRead] && page.planes[Page::kOlderRead][g] >= past.everyones;
     for (Stamp* plane : page.planes) {
       if (plane && !past.holds(plane[g], now)) judge(warp, spot, g, plane[g], now, written);
     }
@@ -231,6 +243,31 @@ void check_write(Warp& warp, const Instruction& instruction, u32 lane, const Spo
     writes[g] = instruction.is(kCopies) ? now | first_stamp_of(kInFlight) : now;
   }
   page.last_write = std::max(page.last_write, block.now);
+  return crowded && page.log && !page.shared;  // `spill` has kept shared memory's
+}
+
+void judge_logged_reads(Warp& warp, const Instruction& instruction, Mask lanes, const Spot& spot,
+                        const Lanes& offsets, u32 size) {
+  u32 begin = kPageBytes, end = 0;
+  for (const u32 lane : Each(lanes))
+    begin = std::min(begin, offsets[lane]), end = std::max(end, offsets[lane] + size);
+  const Page& page = spot.page();
+  const Stamp now = stamp_of(warp, instruction);
+  page.log->each_read(warp.worker->horizon, begin, end, [&](Stamp read, u32 offset, u32 bytes) {
+    for (u32 at = offset & -size; at < offset + bytes; at += size) {
+      for (const u32 lane : Each(lanes & vector_unit().lanes_equal(offsets, at)))
+        judge(warp, spot, std::max(at, offset) >> page.grain, read, now + lane * kLaneStep,
+              nullptr);
+    }
+  });
+}
+
+void check_write(Warp& warp, const Instruction& instruction, u32 lane, const Spot& spot, u32 size,
+                 const u8* written) {
+  if (!stamp_write(warp, instruction, lane, spot, size, written)) return;
+  Lanes offsets = {};
+  offsets[lane] = spot.offset;
+  judge_logged_reads(warp, instruction, bit(lane), spot, offsets, size);
 }
 
 void check_host_access(Region& region, u64 index, u32 offset, u32 size, Tick tick, bool writes,
@@ -242,28 +279,38 @@ void check_host_access(Region& region, u64 index, u32 offset, u32 size, Tick tic
     const Access earlier(stamp, tick, false);
     return !earlier.is(kMayBeDropped) || timeline().users(tick_of(stamp));
   };
-  const bool recent = std::max(page.last_write, page.last_read) >= timeline().horizon();
+  const auto report = [&](Stamp stamp, u32 first_byte) {
+    const Access earlier(stamp, tick, false), access(now, tick, false);
+    const u64 at = Spot{&region, index, 0}.page_address() + std::max(offset, first_byte);
+    if (earlier.instruction) {
+      journal().add(earlier.operation.program->finding_at(
+          pc_of(stamp), Kind::kGlobalRace,
+          race_message(earlier, access, region.describe_byte(at))));
+    } else {
+      journal().add({Kind::kGlobalRace, race_message(earlier, access, region.describe())});
+    }
+  };
+  const bool recent = page.last_access() >= timeline().horizon();
   for (int plane = 0; recent && plane < (writes ? Page::kPlanes : Page::kWrite + 1); ++plane) {
     const Stamp* stamps = page.planes[plane];
     if (!stamps) continue;
     const Stamp* end = stamps + ((offset + size - 1) >> page.grain) + 1;
     const Stamp* found = std::find_if(stamps + (offset >> page.grain), end, races);
-    if (found == end) continue;
-    const Access earlier(*found, tick, false);
-    const u64 at = Spot{&region, index, 0}.page_address() +
-                   std::max<u32>(offset, (found - stamps) << page.grain);
-    const Access access(now, tick, false);
-    if (earlier.instruction) {
-      journal().add(earlier.operation.program->finding_at(
-          pc_of(*found), Kind::kGlobalRace,
-          race_message(earlier, access, region.describe_byte(at))));
-    } else {
-      journal().add({Kind::kGlobalRace, race_message(earlier, access, region.describe())});
-    }
+    if (found != end) report(*found, (found - stamps) << page.grain);
+  }
+  if (recent && writes && page.log) {
+    // Each instruction's lowest byte, since the order of the log depends on the cores.
+    std::map<std::pair<u32, u32>, std::pair<u32, Stamp>> lowest_reads;
+    page.log->each_read(timeline().horizon(), offset, offset + size, [&](Stamp read, u32 at, u32) {
+      if (!races(read)) return;
+      const std::pair instruction(timeline().owner(tick_of(read)).operation, pc_of(read));
+      auto& known = lowest_reads.try_emplace(instruction, at, read).first->second;
+      known = std::min(known, {at, read});
+    });
+    for (const auto& [instruction, read] : lowest_reads) report(read.second, read.first);
   }
 
-  if (std::max(page.last_write, page.last_read) < timeline().settled() ||
-      (writes && size == page.size)) {
+  if (page.last_access() < timeline().settled() || (writes && size == page.size)) {
     page.forget_stamps();
   }
   if (!stays_unordered) return;

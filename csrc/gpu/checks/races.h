@@ -1,5 +1,6 @@
 // Races. For each granule of memory a page keeps the last write, the last read, and of the reads
-// before that the one that a later write is least likely to come after.
+// before that the one that a later write is least likely to come after. A write to global
+// memory that takes a look at the clocks to pass those two is also held against the page's log.
 #pragma once
 
 #include "memory/access.h"
@@ -52,11 +53,23 @@ void check_read(Warp& warp, const Instruction& instruction, u32 lane, const Spot
 void check_write(Warp& warp, const Instruction& instruction, u32 lane, const Spot& spot, u32 size,
                  const u8* written);
 
+// The two parts of `check_write`, so that a warp can do the second for many lanes at once. The
+// first is true if the bytes have had several readers.
+bool stamp_write(Warp& warp, const Instruction& instruction, u32 lane, const Spot& spot, u32 size,
+                 const u8* written);
+void judge_logged_reads(Warp& warp, const Instruction& instruction, Mask lanes, const Spot& spot,
+                        const Lanes& offsets, u32 size);
+
 // A copy or fill by the host, of bytes within one page. Its tick is the current operation's.
 void check_host_access(Region& region, u64 index, u32 offset, u32 size, Tick tick, bool writes,
                        bool stays_unordered);
 
+void report_suspects(Worker& worker, Tick load, Mask lanes);
+
 // These lanes use the value of a load that might have been dropped.
-void confirm_load(Worker& worker, Tick load, Mask lanes);
+inline void confirm_load(Worker& worker, Tick load, Mask lanes) {
+  timeline().users(load) |= lanes;
+  if (load <= worker.last_suspect) report_suspects(worker, load, lanes);
+}
 
 }  // namespace kbuild::gpu

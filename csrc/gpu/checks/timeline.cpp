@@ -103,9 +103,4 @@ void Timeline::host_reaches_everything() {
   host_reaches({});
 }
 
-Timeline& timeline() {
-  static Timeline* const instance = new Timeline;
-  return *instance;
-}
-
 }  // namespace kbuild::gpu

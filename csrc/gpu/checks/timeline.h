@@ -57,7 +57,9 @@ class Timeline {
   Tick take(u32 ticks);
   void assign(Tick chunk, Tick block, u32 block_index);
   const Owner& owner(Tick tick) const { return owners_[tick / kChunk]; }
-  const Operation& operation(Tick tick) const { return operations_[owner(tick).operation]; }
+  const Operation& operation(Tick tick) const {
+    return is_current(tick) ? operations_.back() : operations_[owner(tick).operation];
+  }
 
   // All ticks below the horizon come before the current operation.
   Tick horizon() const { return horizon_; }
@@ -94,6 +96,9 @@ class Timeline {
   u32 era_ = 0;
 };
 
-Timeline& timeline();
+inline Timeline& timeline() {
+  static Timeline* const instance = new Timeline;
+  return *instance;
+}
 
 }  // namespace kbuild::gpu

@@ -3,8 +3,8 @@
 
 #include "checks/ordering.h"
 #include "decode/decoder.h"
-#include "machine/async_copies.h"
-#include "machine/strong.h"
+#include "operations/async_copies.h"
+#include "operations/strong.h"
 #include "scalar/formulas.h"
 #include "vector/unit.h"
 

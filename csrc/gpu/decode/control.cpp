@@ -1,8 +1,8 @@
 // Instructions that branch, call, or bring threads together.
 #include "decode/decoder.h"
-#include "machine/barriers.h"
-#include "machine/calls.h"
-#include "machine/collectives.h"
+#include "operations/barriers.h"
+#include "operations/calls.h"
+#include "operations/collectives.h"
 
 namespace kbuild::gpu {
 namespace {

@@ -96,13 +96,14 @@ void decode_product(Decoder& decoder) {
   const bool hopper = settings().capability >= 90;
   product.fraction_bits = hopper ? 25 : 24;
   product.step = a == Type::kF64 ? 1 : std::min({depth, 16u, (hopper ? 256 : 128) / bits_of(a)});
-  decoder.add_detail(std::move(product));
+  decoder.made.mode = product.fraction_bits;
   const Handler slowly = [](Warp& warp, const Instruction& instruction, Mask lanes) {
-    if (warp.tagged) mark_product(warp, instruction, lanes);
+    if (warp.marked_registers) mark_product(warp, instruction, lanes);
     multiply_by_elements(warp, instruction, lanes);
   };
-  converge(decoder, settings().vectors == "none" ? slowly : vector_unit().multiply_matrices,
+  converge(decoder, settings().vectors == "none" ? slowly : vector_unit().product(product),
            Spread::kByHandler);
+  decoder.add_detail(std::move(product));
 }
 
 void decode_fragment_transfer(Decoder& decoder, bool loads) {

@@ -1,19 +1,50 @@
 #include "decode/program.h"
 
+#include "base/settings.h"
 #include "checks/stamp.h"
 #include "decode/decoder.h"
+#include "decode/lifetimes.h"
+#include "decode/moves.h"
 #include "decode/registers.h"
 
 namespace kbuild::gpu {
 namespace {
 
-// An instruction's outputs, then its inputs, follow those of the one before.
+u32 padded_slots(const Instruction& instruction) {
+  return round_up(std::max(instruction.outputs + instruction.inputs, 1), kSlotsAtOnce);
+}
+
+// An instruction's outputs, its inputs and its padding follow those of the one before.
 void point_at_slots(Program& program, u32 first_pc, size_t first_slot) {
   const Slot* next = program.slots.data() + first_slot;
   for (u32 pc = first_pc; pc < program.code.size(); ++pc) {
     Instruction& instruction = program.code[pc];
     instruction.out = next, instruction.in = next + instruction.outputs;
-    next = instruction.in + instruction.inputs;
+    next += padded_slots(instruction);
+  }
+}
+
+// Leaves out the slots of the instructions that are gone.
+void close_up_slots(Program& program, const Routine& routine, size_t first_slot) {
+  std::vector<Slot> kept;
+  for (u32 pc = routine.entry; pc < routine.end; ++pc)
+    kept.insert(kept.end(), program.code[pc].out,
+                program.code[pc].out + padded_slots(program.code[pc]));
+  program.slots.resize(first_slot);
+  program.slots.insert(program.slots.end(), kept.begin(), kept.end());
+  point_at_slots(program, routine.entry, first_slot);
+}
+
+// A stretch ends where lanes may join it, and after whatever may fail or bring in a mark.
+void find_straight_stretches(Program& program, const Routine& routine) {
+  const std::vector<bool> starts = starts_of_blocks(program, routine);
+  for (u32 pc = routine.end - 1; pc-- > routine.entry;) {
+    Instruction &at = program.code[pc], &next = program.code[pc + 1];
+    if (at.guard != kNoSlot || at.flow != Flow::kNext || at.is(kMayHoldLoad)) continue;
+    const bool computes = at.formula || at.spread == Spread::kCopy;
+    const bool goes_on = computes && !starts[pc + 1 - routine.entry] && next.straight < UINT8_MAX;
+    at.straight = 1 + (goes_on ? next.straight : 0);
+    at.straight_weight = at.weight + (goes_on ? next.straight_weight : 0);
   }
 }
 
@@ -36,15 +67,22 @@ void decode_routine(Linker& linker, Routine& routine) {
     decoder.decode(statement);
     program.code.push_back(decoder.made);
     program.origins.push_back({statement.name, statement.line, statement.place});
+    const size_t end = program.slots.size() + padded_slots(decoder.made);
     program.slots.insert(program.slots.end(), decoder.out.begin(), decoder.out.end());
     program.slots.insert(program.slots.end(), decoder.in.begin(), decoder.in.end());
+    program.slots.resize(end, linker.constant(0));
   }
   routine.end = program.code.size();
   if (routine.end >> kPcBits) throw_unsupported({"kernels of over a million instructions"});
   point_at_slots(program, routine.entry, first_slot);
-  find_dropped_values(program, routine, names.is_predicate.size());
+  const size_t registers = names.is_predicate.size();
+  if (settings().vectors != "none") remove_moves(program, routine, registers);
+  close_up_slots(program, routine, first_slot);
+  find_dropped_values(program, routine, registers);
   strengthen_seeds_of_swaps(program, routine);
-  allocate_registers(program, routine, names.is_predicate);
+  allocate_registers(program, routine, names.is_predicate,
+                     find_holders_of_loads(program, routine, registers));
+  find_straight_stretches(program, routine);
 }
 
 // The special registers follow the others, and the constants follow those.

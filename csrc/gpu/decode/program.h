@@ -20,6 +20,8 @@ struct Warp;
 // 32 bits of each lane: first a warp's registers, then the program's constants.
 using Slot = u32;
 constexpr Slot kNoSlot = ~Slot{0};
+// A constant fills an instruction's slots up to a multiple of this, to be looked at with no loop.
+constexpr u32 kSlotsAtOnce = 4;
 
 using Handler = void (*)(Warp&, const Instruction&, Mask);
 using Formula = u64 (*)(Operands&);  // one lane's share of an arithmetic instruction
@@ -44,7 +46,8 @@ enum class Spread : u8 {
   kWhole,
   kHalves,      // each half of a packed pair apart
   kIntoHalves,  // two inputs, one for each half
-  kCopy,        // slot for slot
+  kFromUpperHalf,
+  kCopy,  // slot for slot
   kSelect,
   kRepack,     // a move that splits or joins a register
   kRearrange,  // bits of the first `data_arguments` are moved, as the others say
@@ -75,7 +78,8 @@ enum Flag : u32 {
   kWideRegisters = 1 << 15,
   kTransposes = 1 << 16,
   kAtomic = 1 << 17,
-  kCopies = 1 << 18,  // cp.async: it reads global memory, and writes shared memory
+  kCopies = 1 << 18,       // cp.async: it reads global memory, and writes shared memory
+  kMayHoldLoad = 1 << 19,  // one of its registers may hold the value of a load that may be dropped
 };
 
 struct Instruction {
@@ -87,6 +91,10 @@ struct Instruction {
   Flow flow = Flow::kNext;
   Spread spread = Spread::kWhole;
   u8 inputs = 0, outputs = 0;  // slots
+  // From here on, so many need nothing but `run` as long as the warp has no marks.
+  u8 straight = 0;
+  u8 weight = 1;  // the instructions of the PTX that it stands for
+  u16 straight_weight = 0;
   u32 flags = 0;
   i64 offset = 0;  // of an address; where a branch goes
   u32 pc = 0;

@@ -1,30 +1,17 @@
 #include "decode/registers.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
-#include "decode/names.h"
-#include "machine/strong.h"
+#include "decode/lifetimes.h"
+#include "operations/strong.h"
 #include "vector/unit.h"
 
 namespace kbuild::gpu {
 namespace {
 
 constexpr int kLongestSearch = 2000, kLongestSwapLoop = 100;  // instructions
-
-bool is_register(Slot slot) { return slot < kSpecialSlot; }
-
-template <typename Visit>
-void each_successor(const Instruction& instruction, Visit visit) {
-  const Flow flow = instruction.flow;
-  if (flow == Flow::kBranch) visit(u32(instruction.offset));
-  if (flow == Flow::kIndexedBranch) {
-    for (const u32 target : instruction.details<std::vector<u32>>()) visit(target);
-  }
-  const bool leaves = flow == Flow::kBranch || flow == Flow::kIndexedBranch ||
-                      flow == Flow::kReturn || flow == Flow::kExit;
-  if (!leaves || instruction.guard != kNoSlot) visit(instruction.pc + 1);
-}
 
 // Whether every path from an instruction uses a register in more than a move. When in doubt no,
 // which only costs time: the question is then settled as the kernel runs.
@@ -77,81 +64,6 @@ const Instruction* swap_seeded_by(const Program& program, const Instruction& loa
   return nullptr;
 }
 
-struct Lifetime {
-  u32 first = ~0u, last = 0;
-  bool unset_at_entry = false;
-
-  void include(u32 pc) { first = std::min(first, pc), last = std::max(last, pc); }
-};
-
-struct BasicBlock {
-  u32 first, last;
-  std::vector<u32> predecessors = {};
-  Slot alive = kNoSlot, written = kNoSlot;  // the register at hand, if it is so on entry, or within
-};
-
-std::vector<BasicBlock> basic_blocks(const Program& program, const Routine& routine,
-                                     std::vector<u32>& block_of) {
-  std::vector<bool> starts(routine.end - routine.entry + 1);
-  starts[0] = true;
-  for (u32 pc = routine.entry; pc < routine.end; ++pc) {
-    const Flow flow = program.code[pc].flow;
-    if (flow == Flow::kNext || flow == Flow::kCall || flow >= Flow::kBarrier) continue;
-    starts[pc + 1 - routine.entry] = true;
-    each_successor(program.code[pc], [&](u32 next) { starts[next - routine.entry] = true; });
-  }
-  std::vector<BasicBlock> blocks;
-  for (u32 pc = routine.entry; pc < routine.end; ++pc) {
-    if (starts[pc - routine.entry]) blocks.push_back({pc, pc});
-    blocks.back().last = pc;
-    block_of.push_back(blocks.size() - 1);
-  }
-  for (u32 i = 0; i < blocks.size(); ++i) {
-    each_successor(program.code[blocks[i].last], [&](u32 next) {
-      blocks[block_of[next - routine.entry]].predecessors.push_back(i);
-    });
-  }
-  return blocks;
-}
-
-// From each read, walks back to the writes that it may see.
-std::vector<Lifetime> lifetimes(const Program& program, const Routine& routine, size_t count) {
-  std::vector<u32> block_of;
-  std::vector<BasicBlock> blocks = basic_blocks(program, routine, block_of);
-  std::vector<Lifetime> lives(count);
-  std::vector<std::vector<u32>> entered(count), written(count);
-  for (u32 pc = routine.entry; pc < routine.end; ++pc) {
-    const Instruction& at = program.code[pc];
-    const u32 block = block_of[pc - routine.entry];
-    const auto read = [&](Slot slot) {
-      if (!is_register(slot)) return;
-      lives[slot].include(pc);
-      if (written[slot].empty() || written[slot].back() != block) entered[slot].push_back(block);
-    };
-    read(at.guard);
-    std::for_each(at.in, at.in + at.inputs, read);
-    for (u32 i = 0; i < at.outputs; ++i) {
-      lives[at.out[i]].include(pc);
-      if (at.guard == kNoSlot) written[at.out[i]].push_back(block);
-    }
-  }
-  for (Slot slot = 0; slot < count; ++slot) {
-    for (const u32 block : written[slot]) blocks[block].written = slot;
-    for (std::vector<u32>& open = entered[slot]; !open.empty();) {
-      BasicBlock& block = blocks[open.back()];
-      open.pop_back();
-      if (std::exchange(block.alive, slot) == slot) continue;
-      lives[slot].include(block.first);
-      lives[slot].unset_at_entry |= block.first == routine.entry;
-      for (const u32 before : block.predecessors) {
-        lives[slot].include(blocks[before].last);
-        if (blocks[before].written != slot) open.push_back(before);
-      }
-    }
-  }
-  return lives;
-}
-
 }  // namespace
 
 void find_dropped_values(Program& program, const Routine& routine, size_t slot_count) {
@@ -178,6 +90,35 @@ void find_dropped_values(Program& program, const Routine& routine, size_t slot_c
   }
 }
 
+std::vector<bool> find_holders_of_loads(Program& program, const Routine& routine,
+                                        size_t slot_count) {
+  std::vector<std::vector<Slot>> moved_to(slot_count);
+  std::vector<Slot> open;
+  for (u32 pc = routine.entry; pc < routine.end; ++pc) {
+    const Instruction& at = program.code[pc];
+    if (at.is(kMayBeDropped)) open.insert(open.end(), at.out, at.out + at.outputs);
+    const bool moves =
+        at.spread == Spread::kCopy || at.spread == Spread::kSelect || at.spread == Spread::kRepack;
+    for (u32 i = 0; moves && i < at.inputs; ++i) {
+      if (is_register(at.in[i]))
+        std::copy_n(at.out, at.outputs, std::back_inserter(moved_to[at.in[i]]));
+    }
+  }
+  std::vector<bool> holds(slot_count);
+  while (!open.empty()) {
+    const Slot slot = open.back();
+    open.pop_back();
+    if (!holds[slot]) open.insert(open.end(), moved_to[slot].begin(), moved_to[slot].end());
+    holds[slot] = true;
+  }
+  const auto is_holder = [&](Slot slot) { return is_register(slot) && holds[slot]; };
+  for (u32 pc = routine.entry; pc < routine.end; ++pc) {
+    Instruction& at = program.code[pc];
+    if (std::any_of(at.out, at.in + at.inputs, is_holder)) at.flags |= kMayHoldLoad;
+  }
+  return holds;
+}
+
 void strengthen_seeds_of_swaps(Program& program, const Routine& routine) {
   for (u32 pc = routine.entry; pc < routine.end; ++pc) {
     Instruction& at = program.code[pc];
@@ -190,7 +131,8 @@ void strengthen_seeds_of_swaps(Program& program, const Routine& routine) {
   }
 }
 
-void allocate_registers(Program& program, Routine& routine, const std::vector<bool>& is_predicate) {
+void allocate_registers(Program& program, Routine& routine, const std::vector<bool>& is_predicate,
+                        const std::vector<bool>& holds_load) {
   std::vector<Lifetime> lives = lifetimes(program, routine, is_predicate.size());
   if (is_register(routine.frame)) lives[routine.frame].include(routine.entry);
   std::vector<std::vector<Slot>> starting(routine.end - routine.entry), ending(starting.size());
@@ -202,19 +144,23 @@ void allocate_registers(Program& program, Routine& routine, const std::vector<bo
 
   std::vector<Slot> assigned(lives.size());
   routine.first_slot = program.register_count;
-  for (const bool predicates : {false, true}) {
+  enum Pool { kValues, kHolders, kPredicates };
+  const auto pool_of = [&](Slot slot) {
+    return is_predicate[slot] ? kPredicates : holds_load[slot] ? kHolders : kValues;
+  };
+  for (const Pool pool : {kValues, kHolders, kPredicates}) {
     routine.first_predicate = program.register_count;
     std::vector<Slot> free;
     for (size_t i = 0; i < starting.size(); ++i) {
       for (const Slot slot : starting[i]) {
-        if (is_predicate[slot] != predicates) continue;
+        if (pool_of(slot) != pool) continue;
         if (free.empty()) free.push_back(program.register_count++);
         assigned[slot] = free.back();
         free.pop_back();
         if (lives[slot].unset_at_entry) program.unset_slots.push_back(assigned[slot]);
       }
       for (const Slot slot : ending[i]) {
-        if (is_predicate[slot] == predicates) free.push_back(assigned[slot]);
+        if (pool_of(slot) == pool) free.push_back(assigned[slot]);
       }
     }
   }

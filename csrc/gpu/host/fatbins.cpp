@@ -99,6 +99,12 @@ const void* fatbin_in(const void* image) {
   return std::strncmp(bytes, kFatbinMagic, 4) ? nullptr : image;
 }
 
+bool is_linked(const void* image) {
+  constexpr u32 kOfDeviceLinker = 2;
+  return !std::strncmp(static_cast<const char*>(image), kWrapperMagic, 4) &&
+         static_cast<const FatbinWrapper*>(image)->version == kOfDeviceLinker;
+}
+
 bool is_cut_short(const std::string& file) {
   if (!starts_with(file, kFatbinMagic)) return starts_with(file, kWrapperMagic);
   FatbinHeader header{};

@@ -16,6 +16,9 @@ struct Unpacked {
 
 // The image itself, what it wraps, or null if it is no fatbin.
 const void* fatbin_in(const void* image);
+
+// Whether its code was compiled with `-rdc`, and then linked.
+bool is_linked(const void* image);
 // Whether a file starts as a fatbin, and ends before that does.
 bool is_cut_short(const std::string& file);
 const Unpacked& unpack_fatbin(const void* fatbin);

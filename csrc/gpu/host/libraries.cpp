@@ -74,15 +74,16 @@ u32 Kernel::blocks_per_multiprocessor(u64 threads, u64 dynamic_shared) {
 
 Library& Library::of_fatbin(const void* image) {
   Library& library = *new Library;
-  library.fatbin_ = image;
-  library.module_.library = watched_file_at(image);
+  library.fatbin_ = fatbin_in(image);
+  library.linked_ = is_linked(image);
+  library.module_.library = watched_file_at(library.fatbin_);
   return library;
 }
 
 Library& Library::load(const void* image) {
   require(image);
-  const void* fatbin = fatbin_in(image);
-  Library& library = of_fatbin(fatbin);
+  Library& library = of_fatbin(image);
+  const void* fatbin = library.fatbin_;
   if (!fatbin) {
     const auto* source = static_cast<const char*>(image);
     if (!std::strncmp(source, "\177ELF", 4)) throw_unsupported({"cubins, which have no PTX"});
@@ -99,10 +100,17 @@ Library& Library::load(const void* image) {
   return library;
 }
 
-void Library::unpack() {
+void Library::unpack() try {
   const Unpacked& unpacked = unpack_fatbin(fatbin_);
   module_.source = unpacked.ptx;
   registers = unpacked.registers;
+} catch (Fault& fault) {
+  if (linked_ && fault.status == kNoImageForDevice) {
+    fault.finding.message =
+        "it is relocatable device code, whose linking keeps no PTX; build it without `-rdc=true`, "
+        "`-dc` or CMake's CUDA_SEPARABLE_COMPILATION";
+  }
+  throw;
 }
 
 const Module& Library::module() {

@@ -47,6 +47,7 @@ class Library {
   void place_variables();
 
   const void* fatbin_ = nullptr;
+  bool linked_ = false;
   std::optional<Fault> failure_;
   bool loaded_ = false;
   Module module_;

@@ -25,6 +25,8 @@ bool Crew::take_block(u32 worker, u64& rank) {
 }
 
 void Crew::wait_for_turn(Block& block) {
+  const Program& program = block.worker.program;
+  if (program.orders_memory && program.has_strong_global) throw Abandon{};
   for (const Member& member : members_) {
     while (member.rank < block.rank) {
       if (abandoned()) throw Abandon{};

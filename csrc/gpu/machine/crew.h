@@ -1,9 +1,9 @@
 // An attempt to run a launch on several cores, with the very result that one would give.
 //
 // Blocks that share nothing may run in any order. One that needs its place in the order, for an
-// atomic or to print, first waits until all before it have ended. Anything else, be it a finding or
-// a block that waits for another, abandons the attempt: its writes are undone, and one core runs
-// it.
+// atomic or to print, first waits until all before it have ended. Anything else, be it a finding, a
+// block that waits for another, or one that may order memory for another, abandons the attempt: its
+// writes are undone, and one core runs it.
 #pragma once
 
 #include <atomic>

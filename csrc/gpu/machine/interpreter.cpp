@@ -3,11 +3,12 @@
 
 #include <utility>
 
+#include "checks/dropped.h"
 #include "checks/marks.h"
-#include "machine/barriers.h"
-#include "machine/calls.h"
-#include "machine/collectives.h"
 #include "machine/deadlock.h"
+#include "operations/barriers.h"
+#include "operations/calls.h"
+#include "operations/collectives.h"
 
 namespace kbuild::gpu {
 namespace {
@@ -103,15 +104,32 @@ Group::State state_after_split(Worker& worker) {
   if (warp.group_count) hold_meetings(warp);
 }
 
-inline void check_tags(Warp& warp, const Instruction& instruction, Mask active, Mask lanes) {
+// The lanes that have this tag in any of the instruction's slots.
+template <Mask Tag::* kTag>
+inline Mask tagged_lanes(const Warp& warp, const Instruction& instruction) {
   const Tag* tags = warp.tags.data();
-  if (instruction.guard != kNoSlot && tags[instruction.guard].marked & active) {
+  const Slot* slots = instruction.out;
+  Mask lanes = 0;
+  do {
+#pragma GCC unroll 4
+    for (u32 i = 0; i < kSlotsAtOnce; ++i) lanes |= tags[*slots++].*kTag;
+  } while (slots < instruction.in + instruction.inputs);
+  return lanes;
+}
+
+inline void follow_tags(Warp& warp, const Instruction& instruction, Mask active, Mask lanes) {
+  if (instruction.is(kMayHoldLoad) && tagged_lanes<&Tag::unused>(warp, instruction) & lanes)
+    follow_loads(warp, instruction, lanes);
+  if (!warp.marked_registers) return;
+  if (instruction.guard != kNoSlot && warp.tags[instruction.guard].marked & active)
     require_clean(warp, instruction, instruction.guard, active, "branches on it");
-  }
-  u64 all = 0;
-  const Slot* end = instruction.in + instruction.inputs;
-  for (const Slot* slot = instruction.out; slot < end; ++slot) all |= bit_cast<u64>(tags[*slot]);
-  if ((all | all >> 32) & lanes) follow_tags(warp, instruction, lanes);
+  if (tagged_lanes<&Tag::marked>(warp, instruction) & lanes) follow_marks(warp, instruction, lanes);
+}
+
+// Apart, so that all it needs stays in the processor's registers.
+[[gnu::noinline]] const Instruction* run_straight(Warp& warp, const Instruction* at, Mask lanes) {
+  for (const Instruction* const end = at + at->straight; at < end; ++at) at->run(warp, *at, lanes);
+  return at;
 }
 
 // False if the whole warp has stopped at `__syncthreads`.
@@ -121,14 +139,19 @@ bool run_group(Warp& warp, Group group, u32 others, u64& executed) {
   const Instruction* at = code + group.pc;
   const Mask active = group.lanes;
   while (at != meeting_point) {
+    if (at->straight && !warp.marked_registers) {
+      executed += at->straight_weight;
+      at = run_straight(warp, at, active);
+      continue;
+    }
     const Instruction& instruction = *at++;
-    ++executed;
+    executed += instruction.weight;
     Mask lanes = active;
     if (instruction.guard != kNoSlot)
       lanes &= warp.read(instruction.guard)[0] ^ instruction.guard_flip;
-    if (warp.tagged) check_tags(warp, instruction, active, lanes);
+    follow_tags(warp, instruction, active, lanes);
     if (!lanes) continue;
-    if (__builtin_expect(instruction.flow == Flow::kNext, true) ||
+    if (instruction.flow == Flow::kNext ||
         (instruction.flow == Flow::kConverge && lanes == warp.live)) {
       instruction.run(warp, instruction, lanes);
     } else if (instruction.flow == Flow::kSyncThreads && lanes == warp.live) {
@@ -136,7 +159,7 @@ bool run_group(Warp& warp, Group group, u32 others, u64& executed) {
       return false;
     } else if (instruction.flow == Flow::kPublish) {
       if (should_make_way(warp, lanes)) {
-        --executed;
+        executed -= instruction.weight;
         warp.add_group(instruction.pc, active, Group::kParked);
         return true;
       }

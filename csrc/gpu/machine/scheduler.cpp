@@ -9,11 +9,11 @@
 
 #include "base/journal.h"
 #include "base/settings.h"
-#include "machine/barriers.h"
 #include "machine/crew.h"
 #include "machine/deadlock.h"
 #include "machine/interpreter.h"
 #include "memory/heap.h"
+#include "operations/barriers.h"
 
 namespace kbuild::gpu {
 namespace {
@@ -152,9 +152,7 @@ void record(const Launch& launch, u64 instructions, const std::string& printed) 
 
 u32 cores_for(const Launch& launch) {
   const Program& program = *launch.program;
-  const bool blocks_may_meet = program.blocks_have_met || launch.cooperative ||
-                               (program.orders_memory && program.has_strong_global);
-  if (blocks_may_meet || !timeline().follows_everything()) return 1;
+  if (program.blocks_have_met || launch.cooperative || !timeline().follows_everything()) return 1;
   const double guess = double(launch.grid.volume()) * launch.block.volume() / kLanes *
                        program.code.size() * (program.has_loop ? 8 : 1);
   return std::max(1.0, std::min({double(settings().cores), double(launch.grid.volume()),

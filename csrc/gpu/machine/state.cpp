@@ -1,9 +1,9 @@
 #include "machine/state.h"
 
 #include "base/settings.h"
-#include "machine/async_copies.h"
-#include "machine/calls.h"
 #include "machine/crew.h"
+#include "operations/async_copies.h"
+#include "operations/calls.h"
 
 namespace kbuild::gpu {
 namespace {
@@ -54,13 +54,14 @@ void make_warp(Warp& warp, Block& block, u32 index) {
   warp.block = &block, warp.worker = &block.worker, warp.index = index;
   warp.present =
       low_bits(std::min<u64>(kLanes, block.worker.launch.block.volume() - index * kLanes));
-  warp.storage.reset(new Lanes[3 * count]);
+  const size_t slots = count + program.constants.size();
+  warp.storage.reset(new Lanes[slots + 2 * count]);
   warp.registers = warp.storage.get();
-  warp.marks = warp.registers + count;
+  warp.marks =
+      std::copy(program.constants.begin(), program.constants.end(), warp.registers + count);
   warp.loads = warp.marks + count;
-  warp.constants = reinterpret_cast<uintptr_t>(program.constants.data()) - count * sizeof(Lanes);
-  warp.register_count = count;
-  warp.tags.resize(count + program.constants.size());
+  warp.tags.resize(slots);
+  warp.load.resize(count);
   warp.copy_groups = {};
   for (const auto& [slot, special] : program.specials) {
     for (u32 lane = 0; lane < kLanes; ++lane)
@@ -77,8 +78,8 @@ void start_warp(Warp& warp) {
   warp.polls = warp.earlier_polls = 0;
   warp.polls_global = false;
   warp.last_poll = nullptr;
-  if (warp.tagged) std::fill(warp.tags.begin(), warp.tags.end(), Tag{});
-  warp.tagged = 0;
+  std::fill_n(warp.tags.begin(), program.register_count, Tag{});
+  warp.marked_registers = 0;
   for (const Slot slot : program.unset_slots) warp.registers[slot] = {};
   if (program.uses_stack()) start_stacks(warp);
 }
@@ -94,6 +95,7 @@ Worker::Worker(const Launch& launch, Region& parameters, u64 workspace, Crew* cr
       index(index),
       checks(settings().checks),
       horizon(timeline().horizon()),
+      settled(timeline().settled()),
       random(0) {}
 
 void Worker::report(Finding finding) {

@@ -35,6 +35,12 @@ struct Race {
   Mask readers;  // the lanes that get the value, if one of the two is a read
 };
 
+// The races of one read, whose value may yet be dropped.
+struct Suspects {
+  std::vector<Race> races;
+  Mask readers = 0;
+};
+
 // One core's share of a launch.
 struct Worker {
   Worker(const Launch& launch, Region& parameters, u64 workspace, Crew* crew, u32 index);
@@ -46,15 +52,16 @@ struct Worker {
   Crew* const crew;     // null when it runs the launch alone
   const u32 index;
   const bool checks;
-  const Tick horizon;
-  u64 random;  // 0 where the seed is
+  const Tick horizon, settled;  // as the timeline has them
+  u64 random;                   // 0 where the seed is
 
   u64 instructions = 0;
   std::string printed;
   std::vector<Finding> findings;
-  std::set<std::pair<u32, u32>> raced;         // pairs of instructions
-  std::map<Tick, std::vector<Race>> suspects;  // by their reads, which may yet be dropped
-  std::vector<Mark> marks;                     // that begin at each instruction
+  std::set<std::pair<u32, u32>> raced;  // pairs of instructions
+  std::unordered_map<Tick, Suspects> suspects;
+  Tick last_suspect = 0;
+  std::vector<Mark> marks;  // that begin at each instruction
   std::array<Region*, 64> recent_regions = {};
   Tick next_tick = 0, last_tick = 0;
   bool has_several_blocks = false;
@@ -89,10 +96,8 @@ struct Meeting {
 };
 
 // The lanes of a register that hold uninitialised data, or a load's value that nothing has used.
-struct alignas(8) Tag {
+struct Tag {
   Mask marked, unused;
-
-  Mask any() const { return marked | unused; }
 };
 
 // What a thread came after when it last passed a fence.
@@ -140,10 +145,8 @@ struct Probe {
 };
 
 struct Warp {
-  Lanes* registers;
-  uintptr_t constants;  // where slot 0 would lie if it were one
-  u32 register_count;
-  u32 tagged = 0;  // registers
+  Lanes* registers;  // then its own copy of the constants, so that all slots are read alike
+  u32 marked_registers = 0;
   Block* block;
   Worker* worker;
   u32 index;
@@ -162,7 +165,8 @@ struct Warp {
   std::unique_ptr<Lanes[]> storage;
   std::vector<Tag> tags;
   Lanes* marks;                    // of each marked lane: the bytes from bit 16, and the mark below
-  Lanes* loads;                    // of each unused lane: the load's tick
+  std::vector<Tick> load;          // whose value a register's unused lanes hold; 0 if several
+  Lanes* loads;                    // and then, of each such lane
   std::vector<ThreadOrder> order;  // empty until it is needed
   std::vector<ThreadStack> stacks;
   std::vector<PendingCopy> copies;
@@ -170,18 +174,14 @@ struct Warp {
   Probe probe;
   u64 clock = 0;
 
-  const Lanes& read(Slot slot) const {
-    const uintptr_t base =
-        slot < register_count ? reinterpret_cast<uintptr_t>(registers) : constants;
-    return reinterpret_cast<const Lanes*>(base)[slot];
-  }
+  const Lanes& read(Slot slot) const { return registers[slot]; }
   u32 thread(u32 lane) const { return index * kLanes + lane; }
   void set_predicate(Slot slot, Mask value, Mask lanes) {
     registers[slot][0] = (registers[slot][0] & ~lanes) | (value & lanes);
   }
-  void set_tag(Slot slot, Tag tag) {
-    tagged += (tag.any() != 0) - (tags[slot].any() != 0);
-    tags[slot] = tag;
+  void set_marked(Slot slot, Mask marked) {
+    marked_registers += (marked != 0) - (tags[slot].marked != 0);
+    tags[slot].marked = marked;
   }
 
   void add_group(u32 pc, Mask lanes, Group::State state);

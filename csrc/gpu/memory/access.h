@@ -12,7 +12,12 @@ struct Payload {
   alignas(64) u8 bytes[kLanes * kWidestAccess];
   alignas(64) Mark marks[kLanes * kWidestAccess];  // only of the marked lanes
   Mask marked = 0;
+  const u8* data = bytes;  // or the memory itself, if it has a whole warp's bytes in that order
 
+  u8* own_bytes(u32 size) {
+    if (data != bytes) data = static_cast<u8*>(std::memcpy(bytes, data, kLanes * size));
+    return bytes;
+  }
   const Mark* marks_of(u32 lane, u32 size) const {
     return has(marked, lane) ? marks + lane * size : nullptr;
   }
@@ -46,10 +51,22 @@ struct Spot {
   u64 index;
   u32 offset;
 
-  Page& page() const { return region->page(index); }
-  u8* bytes() const { return region->bytes_of_page(index); }
+  Spot() = default;
+  Spot(Region* region, u64 index, u32 offset)
+      : region(region),
+        index(index),
+        offset(offset),
+        page_(&region->page(index)),
+        bytes_(region->bytes_of_page(index)) {}
+
+  Page& page() const { return *page_; }
+  u8* bytes() const { return bytes_; }
   u64 page_address() const { return region->address - region->lead + (index << kPageBits); }
   bool is_shared() const { return region->kind == Region::kShared; }
+
+ private:
+  Page* page_;
+  u8* bytes_;
 };
 
 Region& find_region(Warp& warp, const Instruction& instruction, u32 lane, u64 address, u32 size,

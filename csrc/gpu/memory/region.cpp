@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "base/settings.h"
 #include "base/text.h"
@@ -22,18 +23,19 @@ T* zeroed(u64 count) {
 }  // namespace
 
 Stamp* Page::make_plane(Plane which) {
-  return planes[which] = zeroed<Stamp>(granules() + kPlanePadding);
+  return planes[which] = zeroed<Stamp>(granules(finest) + kPlanePadding);
 }
 
 void Page::refine(u32 finer) {
   const u32 step = grain - finer;
-  grain = finer;
-  for (Stamp*& coarse : planes) {
+  const bool grows = finer < finest;
+  grain = finer, finest = std::min<u32>(finest, finer);
+  for (const Plane which : {kWrite, kRead, kOlderRead}) {
+    Stamp* const coarse = planes[which];
     if (!coarse) continue;
-    Stamp* fine = zeroed<Stamp>(granules() + kPlanePadding);
-    for (u32 i = 0, end = granules(); i < end; ++i) fine[i] = coarse[i >> step];
-    std::free(coarse);
-    coarse = fine;
+    Stamp* const fine = grows ? make_plane(which) : coarse;
+    for (u32 i = granules(finer); i-- > 0;) fine[i] = coarse[i >> step];
+    if (grows) std::free(coarse);
   }
 }
 
@@ -42,7 +44,8 @@ void Page::forget_stamps() {
     std::free(each);
     each = nullptr;
   }
-  grain = kPageBits;
+  delete std::exchange(log, nullptr);
+  grain = finest = kPageBits;
   last_write = last_read = 0;
 }
 
@@ -57,7 +60,7 @@ void Page::set_marks(u32 offset, u32 bytes, const Mark* from) {
 }
 
 void Page::drop_clean_marks() {
-  if (unclean || log) return;  // a block's memory, which has a log, will need them again
+  if (unclean || shared) return;  // the next block will need them again
   std::free(marks);
   marks = nullptr;
 }
@@ -65,8 +68,7 @@ void Page::drop_clean_marks() {
 void Page::release() {
   forget_stamps();
   std::free(marks);
-  delete log;
-  marks = nullptr, log = nullptr, unclean = 0, ready = false;
+  marks = nullptr, unclean = 0, ready = false;
 }
 
 Region::Region(Kind kind, std::string name, u64 address, u8* data, u64 size)
@@ -84,8 +86,8 @@ void Region::prepare(u64 index, bool will_be_overwritten) {
   Page& fresh = pages_[index];
   if (!fresh.size) {
     fresh.size = std::min<u64>(kPageBytes, lead + size - (index << kPageBits));
-    fresh.grain = kPageBits;
-    if (kind == kShared) fresh.log = new std::vector<LoggedRead>;
+    fresh.grain = fresh.finest = kPageBits;
+    fresh.shared = kind == kShared;
   }
   fresh.ready = true;
   if (will_be_overwritten || (kind != kDevice && kind != kShared)) return;

@@ -1,13 +1,14 @@
 // An allocation or a variable, with what the checks know of each of its pages.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "base/basics.h"
-#include "checks/stamp.h"
+#include "checks/read_log.h"
 
 namespace kbuild::gpu {
 
@@ -19,25 +20,15 @@ constexpr u8 kFreshByte = 0xFF;  // a NaN in every float type
 using Mark = u16;
 constexpr Mark kClean = 0, kNeverWritten = 0xFFFF;
 
-// A warp's read of shared memory. Most are followed by a barrier before the next write, and so
-// never need to be stamped.
-struct LoggedRead {
-  u16 offset[kLanes];
-  Stamp stamp;  // of lane 0
-  Mask lanes;
-  u8 size;
-  bool dense;
-
-  LoggedRead() {}  // spares each entry of a log its zeroing
-};
-
 // All zeros is a page that was never touched.
 struct Page {
   enum Plane { kWrite, kRead, kOlderRead, kPlanes };
 
   bool ready;
   std::atomic<bool> locked;
-  u8 grain;  // a stamp covers 2^grain bytes: as many as the narrowest access so far
+  u8 grain;       // a stamp covers 2^grain bytes: as many as the narrowest access that still counts
+  u8 finest : 7;  // the grain that the planes have room for
+  bool shared : 1;
   u16 size;
   u16 unclean;    // bytes; with none, `marks` may be null
   u32 in_flight;  // asynchronous copies
@@ -45,13 +36,16 @@ struct Page {
   Tick last_write, last_read;
   Mark* marks;
   Stamp* planes[kPlanes];
-  std::vector<LoggedRead>* log;
+  ReadLog* log;
 
-  u32 granules() const { return ((size - 1) >> grain) + 1; }
   Stamp* plane(Plane which) { return planes[which] ? planes[which] : make_plane(which); }
+  Tick last_access() const { return std::max({last_write, last_read, log ? log->newest : 0}); }
   void refine_for(u32 bytes) {
     if (bytes < 1u << grain) refine(lowest(bytes));
   }
+
+  // When none of its stamps counts any more, it does not matter which bytes they stand for.
+  void start_afresh_with(u32 bytes) { grain = std::max<u32>(lowest(bytes), finest); }
 
   void refine(u32 finer);
   void forget_stamps();
@@ -61,6 +55,7 @@ struct Page {
   void release();
 
  private:
+  u32 granules(u32 of_grain) const { return ((size - 1) >> of_grain) + 1; }
   Stamp* make_plane(Plane which);
 };
 

@@ -46,15 +46,20 @@ constexpr Mask join_predicate(u32 mode, Mask outcome, Mask other) {
   }
 }
 
-// Each bit by the truth table of `lop3`.
-template <typename Bits>
-constexpr Bits by_truth_table(u32 table, Bits a, Bits b, Bits c) {
-  const auto row = [table](u32 index) { return Bits{} - (table >> index & 1); };
+// Each bit by a truth table. `row(i)` is all ones or all zeros.
+template <typename Row, typename Bits>
+constexpr Bits by_rows(Row row, Bits a, Bits b, Bits c) {
   const auto pick = [](Bits chooser, Bits one, Bits zero) {
     return zero ^ (chooser & (one ^ zero));
   };
   return pick(a, pick(b, pick(c, row(7), row(6)), pick(c, row(5), row(4))),
               pick(b, pick(c, row(3), row(2)), pick(c, row(1), row(0))));
+}
+
+// By the table of `lop3`.
+template <typename Bits>
+constexpr Bits by_truth_table(u32 table, Bits a, Bits b, Bits c) {
+  return by_rows([table](u32 row) { return Bits{} - (table >> row & 1); }, a, b, c);
 }
 
 // For the instructions whose operands no signature describes.

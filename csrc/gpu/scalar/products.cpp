@@ -120,7 +120,7 @@ void mark_product(Warp& warp, const Instruction& instruction, Mask lanes) {
   Mask any = 0;
   for (u32 i = 0; i < instruction.inputs; ++i) any |= warp.tags[instruction.in[i]].marked;
   if (!any) {
-    for (u32 i = 0; i < instruction.outputs; ++i) clear_tags(warp, instruction.out[i], lanes);
+    for (u32 i = 0; i < instruction.outputs; ++i) clear_marks(warp, instruction.out[i], lanes);
     return;
   }
   // All that a slot holds for a lane lies in one row of a, or one column of b.
@@ -156,7 +156,7 @@ void mark_product(Warp& warp, const Instruction& instruction, Mask lanes) {
   for (u32 i = 0; i < d.slots; ++i) {
     const Lanes& result = warp.marks[instruction.out[i]] =
         marks[d.type == Type::kF64 ? i & ~1u : i];
-    warp.set_tag(instruction.out[i], {lanes & ~vector_unit().lanes_equal(result, 0), 0});
+    warp.set_marked(instruction.out[i], lanes & ~vector_unit().lanes_equal(result, 0));
   }
 }
 

@@ -1,200 +1,95 @@
 // A warp's weak accesses, a page at a time. Whatever is not plainly in order goes to `judge`.
 #include "checks/races.h"
 #include "machine/crew.h"
-#include "vector/lanes.h"
+#include "vector/stamp_run.h"
 
 namespace kbuild::gpu::VECTORS {
 namespace {
 
-constexpr size_t kLongestLog = 2048;
-
-using Stamps = Stamp __attribute__((vector_size(4 * kWidth), aligned(8), may_alias));
-
-// The lanes of an access that fall into one page.
-struct Span {
-  Spot spot;  // of the first lane
-  Mask lanes;
-  u32 size;
-  bool dense;     // they are neighbours, and so are their bytes
-  Lanes offsets;  // the other lanes have the first one's
-
-  u32 first() const { return lowest(lanes); }
-  u32 bytes() const { return count_of(lanes) * size; }
-  Spot spot_of(u32 lane) const { return {spot.region, spot.index, offsets[lane]}; }
-};
-
-INLINE void find_span(Warp& warp, const Instruction& instruction, Mask lanes,
-                      const Addresses& addresses, u32 size, bool writes, Span& span) {
-  const u32 first = lowest(lanes), low = addresses.low[first], high = addresses.high[first];
-  span.spot = locate(warp, instruction, first, addresses.of(first), size, writes);
-  span.size = size;
-  const Region& region = *span.spot.region;
-  const u32 begin = span.spot.index ? 0 : region.lead;
-  const u32 end =
-      std::min<u64>(kPageBytes, region.lead + region.size - (span.spot.index << kPageBits));
-  const auto offset = [&](u32 v) {
-    return vectors_of(addresses.low)[v] - (low - span.spot.offset);
-  };
-  // A lane that is at fault is left out, and so comes to be the first of a later span.
-  span.lanes = lanes & mask_where([&](u32 v) {
-                 return (((vectors_of(addresses.high)[v] ^ high) | (offset(v) & (size - 1))) == 0) &
-                        (offset(v) - begin <= end - begin - size);
-               });
-  const Mask in_step = mask_where(
-      [&](u32 v) { return offset(v) - (lane_numbers(v) - first) * size == span.spot.offset; });
-  const Mask run = span.lanes >> first;
-  span.dense = !(span.lanes & ~in_step) && !(run & (run + 1));
-  assign(span.offsets, kAllLanes,
-         [&](u32 v) { return blend(span.lanes, v, offset(v), Words{} + span.spot.offset); });
-}
+// In bytes. There are few pages of shared memory, and a barrier empties their logs.
+constexpr size_t kLongestGlobalLog = 8 << 10, kLongestSharedLog = 192 << 10;
 
 template <u32 kSize>
-INLINE void gather_bytes(const Span& span, u8* to) {
-  const u8* from = span.spot.bytes();
-  if (span.lanes == kAllLanes) {
-#pragma GCC unroll 8
-    for (u32 lane = 0; lane < kLanes; ++lane)
-      std::memcpy(to + lane * kSize, from + span.offsets[lane], kSize);
-  } else {
-    for (const u32 lane : Each(span.lanes))
-      std::memcpy(to + lane * kSize, from + span.offsets[lane], kSize);
+INLINE Mask marked_lanes(const Span& span) {
+  using Piece = std::conditional_t<kSize == 1, u16, std::conditional_t<kSize == 2, u32, u64>>;
+  const Mark* marks = span.spot.page().marks;
+  Mask marked = 0;
+  for (const u32 lane : Each(span.lanes)) {
+    Piece pieces[kSize * sizeof(Mark) / sizeof(Piece)], any = 0;
+    std::memcpy(pieces, marks + span.offsets[lane], sizeof pieces);
+    for (const Piece piece : pieces) any |= piece;
+    marked |= Mask{any != 0} << lane;
   }
+  return marked;
 }
 
-INLINE void move_bytes(u8* to, const u8* from, u32 size) {
-  switch (size) {
-    case 1: std::memcpy(to, from, 1); break;
-    case 2: std::memcpy(to, from, 2); break;
-    case 4: std::memcpy(to, from, 4); break;
-    case 8: std::memcpy(to, from, 8); break;
-    default: std::memcpy(to, from, 16);
-  }
-}
-
-// Words that lie close together, as a tile's row or a broadcast does, take one permutation.
-INLINE bool gather_near_words(const Span& span, u8* to) {
-  if (kWidth != 16 || span.size != 4 || span.lanes != kAllLanes ||
-      span.spot.offset + 4 * kLanes > span.spot.page().size)
-    return false;
-  Lanes indices;
-  const Mask far = mask_where([&](u32 v) {
-    return (vectors_of(indices)[v] = (vectors_of(span.offsets)[v] - span.spot.offset) / 4) >=
-           kLanes;
-  });
-  if (!far)
-    gather(reinterpret_cast<const u32*>(span.spot.bytes() + span.spot.offset), indices,
-           *reinterpret_cast<Lanes*>(to));
-  return !far;
-}
-
-INLINE void read_bytes(const Span& span, u8* to) {
-  if (span.dense && span.size == 4 && span.lanes == kAllLanes) {
-    std::memcpy(to, span.spot.bytes() + span.spot.offset, sizeof(Lanes));
-    return;
-  }
-  if (gather_near_words(span, to)) return;
+Mask marked_lanes(const Span& span) {
   if (span.dense) {
-    std::memcpy(to + span.first() * span.size, span.spot.bytes() + span.spot.offset, span.bytes());
-    return;
+    const Mark* marks = span.spot.page().marks + span.spot.offset;
+    Mark any = 0;
+    for (size_t i = 0, end = span.bytes(); i < end; ++i) any |= marks[i];
+    if (!any) return 0;
   }
   switch (span.size) {
-    case 1: return gather_bytes<1>(span, to);
-    case 2: return gather_bytes<2>(span, to);
-    case 4: return gather_bytes<4>(span, to);
-    case 8: return gather_bytes<8>(span, to);
-    default: return gather_bytes<16>(span, to);
+    case 1: return marked_lanes<1>(span);
+    case 2: return marked_lanes<2>(span);
+    case 4: return marked_lanes<4>(span);
+    case 8: return marked_lanes<8>(span);
+    default: return marked_lanes<16>(span);
   }
 }
 
-INLINE bool are_clean(const Mark* marks, u32 count) {
-  if (count < 4) return !(marks[0] | marks[count - 1] | marks[count / 2]);
-  u64 any = 0, four;
-  for (u32 i = 0; i < count; i += 4)
-    std::memcpy(&four, marks + std::min(i, count - 4), sizeof four), any |= four;
-  return !any;
-}
-
-void read_marks(Warp& warp, const Instruction& instruction, const Span& span, Payload& payload) {
-  const Mark* marks = span.spot.page().marks;
-  if (span.dense) {
-    Mark any = 0;
-    for (u32 i = 0, end = span.bytes(); i < end; ++i) any |= marks[span.spot.offset + size_t{i}];
-    if (!any) return;
-  }
-  for (const u32 lane : Each(span.lanes)) {
-    const Mark* own = marks + span.offsets[lane];
-    if (!are_clean(own, span.size) &&
-        load_marks(warp, instruction, own, span.size, payload.marks + lane * span.size)) {
-      payload.marked |= bit(lane);
-    }
+[[gnu::noinline]] void read_marks(Warp& warp, const Instruction& instruction, const Span& span,
+                                  Payload& payload) {
+  const Mask marked = marked_lanes(span);
+  payload.marked |= marked;
+  for (const u32 lane : Each(marked)) {
+    load_marks(warp, instruction, span.spot.page().marks + span.offsets[lane], span.size,
+               payload.marks + lane * span.size);
   }
 }
-
-// The granules of a dense span.
-struct Run {
-  u32 first, count, shift;  // a lane has 2^shift of them
-  Stamp stamp;
-
-  Run(const Span& span, Stamp of_lane_0)
-      : first(span.spot.offset >> span.spot.page().grain),
-        count(span.bytes() >> span.spot.page().grain),
-        shift(lowest(span.size) - span.spot.page().grain),
-        stamp(of_lane_0 + span.first() * kLaneStep) {}
-
-  // The last vector may reach past the run, and into the plane's padding.
-  INLINE Stamps indices(u32 from) const {
-    static constexpr Stamp kIndices[] = {0, 1, 2, 3, 4, 5, 6, 7};
-    return *reinterpret_cast<const Stamps*>(kIndices) + from;
-  }
-
-  INLINE Stamps stamps_at(u32 from) const {
-    return stamp + (indices(from) >> shift << kThreadShift);
-  }
-
-  template <typename Holds>
-  INLINE bool all(const Stamp* plane, Holds holds) const {
-    Stamps fails = {};
-    for (u32 i = 0; i < count; i += kWidth / 2) {
-      const Stamps earlier = *reinterpret_cast<const Stamps*>(plane + first + i);
-      fails |= indices(i) < count && !holds(earlier, i) ? Stamps{} - 1 : Stamps{};
-    }
-    return !signs_of(Integers(fails));
-  }
-
-  INLINE bool is_all_past(const Stamp* plane, const Past& past) const {
-    return all(plane, [&](Stamps earlier, u32) { return earlier < past.everyones; }) ||
-           all(plane, [&](Stamps earlier, u32 i) { return past.holds(earlier, stamps_at(i)); });
-  }
-
-  INLINE void set(Stamp* plane) const {
-    const Run run = *this;
-    for (u32 i = 0; i < run.count; i += kWidth / 2) {
-      Stamps& stamps = *reinterpret_cast<Stamps*>(plane + run.first + i);
-      stamps = run.indices(i) < run.count ? run.stamps_at(i) : stamps;
-    }
-  }
-};
 
 template <typename Visit>
-INLINE void each_granule(const Span& span, Stamp of_lane_0, Visit visit) {
+INLINE void each_granule(const Span& span, Mask lanes, Stamp of_lane_0, Visit visit) {
   const u32 grain = span.spot.page().grain, count = span.size >> grain;
-  for (const u32 lane : Each(span.lanes)) {
+  for (const u32 lane : Each(lanes)) {
     const u32 first = span.offsets[lane] >> grain;
     for (u32 granule = first; granule < first + count; ++granule)
       visit(granule, of_lane_0 + lane * kLaneStep);
   }
 }
 
+// Of many lanes that read one place, those in the middle would leave no stamp.
+INLINE Mask telling_readers(const Span& span) {
+  const Mask elsewhere =
+      mask_where([&](u32 v) { return vectors_of(span.offsets)[v] != span.spot.offset; });
+  if (elsewhere || count_of(span.lanes) <= 3) return span.lanes;
+  const Mask last = bit(highest(span.lanes));
+  return bit(span.first()) | bit(highest(span.lanes ^ last)) | last;
+}
+
 void stamp_reads(Block& block, const Span& span, Stamp stamp, const Past past) {
   Page& page = span.spot.page();
   Stamp* reads = page.plane(Page::kRead);
   page.last_read = std::max(page.last_read, tick_of(stamp));
-  if (span.dense && Run(span, stamp).is_all_past(reads, past)) return Run(span, stamp).set(reads);
-  each_granule(span, stamp, [&](u32 granule, Stamp now) {
+  // No older read is worth more than another block's weak one.
+  const auto is_of_another_block = [&](auto last) {
+    return (last >= past.everyones) & !past.is_own(last) & ((last & kStrongStamp) == 0);
+  };
+  if (span.dense) {
+    const Run run(span, stamp);
+    if (!is_of_another_block(reads[run.first])) {
+      if (run.is_all_past(reads, past)) return run.set(reads);
+    } else if (run.all(reads, [&](Stamps last, u32) { return is_of_another_block(last); })) {
+      run.copy(reads, page.plane(Page::kOlderRead));
+      return run.set(reads);
+    }
+  }
+  each_granule(span, telling_readers(span), stamp, [&](u32 granule, Stamp now) {
     const Stamp last = reads[granule];
     reads[granule] = now;
     if (last < past.everyones) return;
-    if (!past.is_own(last) && !(last & kStrongStamp)) {  // another block's: none is worth more
+    if (is_of_another_block(last)) {
       page.plane(Page::kOlderRead)[granule] = last;
     } else if (!past.holds(last, now)) {
       keep_older(block, span.spot, granule, last, now, past);
@@ -202,34 +97,110 @@ void stamp_reads(Block& block, const Span& span, Stamp stamp, const Past past) {
   });
 }
 
-INLINE void log_read(Block& block, const Span& span, Stamp stamp) {
-  auto& log = *span.spot.page().log;
-  if (!log.empty() && tick_of(log.back().stamp) < block.floor) log.clear();
-  if (log.size() == kLongestLog) stamp_logged_reads(block, span.spot);
-  LoggedRead& read = log.emplace_back();
-  FOR_LANES (lane) read.offset[lane] = span.offsets[lane];
+INLINE void log_read(Block& block, const Span& span, Stamp stamp, const Past& past) {
+  Page& page = span.spot.page();
+  ReadLog& log = page.log ? *page.log : *(page.log = new ReadLog);
+  if (log.newest < (page.shared ? block.floor : block.worker.settled)) {
+    log.clear();
+  } else if (log.bytes() >= (page.shared ? kLongestSharedLog : kLongestGlobalLog)) {
+    stamp_logged_reads(block, span.spot);
+    log.clear();
+  }
+  log.newest = std::max(log.newest, block.now);
+  log.unstamped_lines |= span.lines();
+  LoggedRead& read = log.reads.emplace_back();
   read.stamp = stamp, read.lanes = span.lanes, read.size = span.size, read.dense = span.dense;
+  read.where = span.dense ? span.spot.offset : log.scattered.size();
+  read.everyones = tick_of(past.everyones), read.own_first = tick_of(past.own_first);
+  read.block_floor = tick_of(past.block_floor), read.warp_floor = tick_of(past.warp_floor);
+  if (span.dense) return;
+  u16* offsets = log.scattered.emplace_back().at;
+  FOR_LANES (lane) offsets[lane] = span.offsets[lane];
+}
+
+// The newest stamp on any of the span's bytes, whatever the grain.
+INLINE Stamp newest(const Span& span, const Stamp* plane) {
+  const u32 grain = span.spot.page().grain, count = span.size >> grain;
+  Stamp stamp = 0;
+  u32 i = 0;
+  do {
+#pragma GCC unroll 8
+    for (u32 lane = 0; lane < kLanes; ++lane)
+      stamp = std::max(stamp, plane[(span.offsets[lane] >> grain) + i]);
+  } while (++i < count);
+  return stamp;
+}
+
+[[gnu::noinline]] void check_against_writes(Warp& warp, const Span& span, Stamp stamp) {
+  Page& page = span.spot.page();
+  const Past past = past_of(warp, page.shared);
+  if (span.dense && span.size >> page.grain
+          ? Run(span, stamp).is_all_past(page.plane(Page::kWrite), past)
+          : newest(span, page.plane(Page::kWrite)) < past.everyones) {
+    return;
+  }
+  page.refine_for(span.size);
+  const Stamp* writes = page.plane(Page::kWrite);
+  each_granule(span, span.lanes, stamp, [&](u32 granule, Stamp now) {
+    const Stamp write = writes[granule];
+    if (write >= past.everyones && !past.holds(write, now))
+      judge(warp, span.spot, granule, write, now, nullptr);
+  });
 }
 
 INLINE void check_reads(Warp& warp, const Instruction& instruction, const Span& span) {
   Page& page = span.spot.page();
-  const bool shared = span.spot.is_shared();
-  const Past past = past_of(warp, shared);
+  const Past past = past_of(warp, page.shared);
   const Stamp stamp = stamp_of(warp, instruction);
-  if (page.last_write >= tick_of(past.everyones) || page.in_flight) {
-    page.refine_for(span.size);
-    const Stamp* writes = page.plane(Page::kWrite);
-    if (!span.dense || !Run(span, stamp).is_all_past(writes, past)) {
-      each_granule(span, stamp, [&](u32 granule, Stamp now) {
-        const Stamp write = writes[granule];
-        if (write >= past.everyones && !past.holds(write, now))
-          judge(warp, span.spot, granule, write, now, nullptr);
-      });
+  if (page.last_write >= tick_of(past.everyones) || page.in_flight)
+    check_against_writes(warp, span, stamp);
+  log_read(*warp.block, span, stamp, past);
+}
+
+[[gnu::noinline]] bool holds_all(const Past& past, Stamp now, Stamp write, Stamp read,
+                                 Stamp older_read) {
+  return past.holds(write, now) && past.holds(read, now) && past.holds(older_read, now);
+}
+
+// Stamps the lanes whose writes are plainly in order, up to the first that is not, and gives them.
+[[gnu::noinline]] Mask stamp_plain_writes(const Warp& warp, const Span& span, Stamp stamp,
+                                          Stamp in_flight) {
+  const Past past = past_of(warp, span.spot.page().shared);
+  Page& page = span.spot.page();
+  const bool written = page.last_write >= tick_of(past.everyones) || page.in_flight;
+  const bool read = page.last_read >= tick_of(past.everyones);
+  Stamp* writes = page.plane(Page::kWrite);
+  const auto recent = [&](Page::Plane which) {
+    return read && page.planes[which] ? page.planes[which] : writes;
+  };
+  const Stamp *reads = recent(Page::kRead), *older_reads = recent(Page::kOlderRead);
+  if (span.dense) {
+    const Run run(span, stamp);
+    const auto is_past = [&](const Stamp* plane) { return run.is_all_past(plane, past); };
+    if ((!written || is_past(writes)) && (reads == writes || is_past(reads)) &&
+        (older_reads == writes || is_past(older_reads))) {
+      Run(span, stamp | in_flight).set(writes);
+      return span.lanes;
     }
   }
-  if (shared) return log_read(*warp.block, span, stamp);
-  page.refine_for(span.size);
-  stamp_reads(*warp.block, span, stamp, past);
+  const u32 grain = page.grain, count = span.size >> grain;
+  for (const u32 lane : Each(span.lanes)) {
+    const Stamp now = stamp + lane * kLaneStep;
+    const size_t first = span.offsets[lane] >> grain;
+    const auto is_past = [&](size_t g) {
+      return std::max({writes[g], reads[g], older_reads[g]}) < past.everyones ||
+             holds_all(past, now, writes[g], reads[g], older_reads[g]);
+    };
+    if (!is_past(first)) return span.lanes & low_bits(lane);
+    if (__builtin_expect(count > 1, false)) {
+      for (u32 i = 1; i < count; ++i) {
+        if (!is_past(first + i)) return span.lanes & low_bits(lane);
+      }
+      std::fill_n(writes + first, count, now | in_flight);
+    }
+    writes[first] = now | in_flight;
+  }
+  return span.lanes;
 }
 
 // Checks and stamps the writes, and makes them too: a lane's value counts for those after it.
@@ -237,45 +208,27 @@ INLINE void check_writes(Warp& warp, const Instruction& instruction, const Span&
                          const u8* from) {
   Page& page = span.spot.page();
   Block& block = *warp.block;
-  if (page.log && !page.log->empty()) stamp_logged_reads(block, span.spot);
+  const bool shared = span.spot.is_shared();
+  if (shared && std::max(page.last_write, page.last_read) < block.floor && !page.in_flight)
+    page.start_afresh_with(span.size);
+  if (page.log && page.log->newest >= (shared ? block.floor : block.worker.horizon) &&
+      page.log->unstamped_lines & span.lines())
+    stamp_logged_reads(block, span.spot);
   page.refine_for(span.size);
-  const Past past = past_of(warp, span.spot.is_shared());
-  const Stamp stamp = stamp_of(warp, instruction);
   const Stamp in_flight = instruction.is(kCopies) ? first_stamp_of(kInFlight) : 0;
-  const bool written = page.last_write >= tick_of(past.everyones) || page.in_flight;
-  const bool read = page.last_read >= tick_of(past.everyones);
-  Stamp* writes = page.plane(Page::kWrite);
-  const Stamp* const planes[] = {written ? writes : nullptr,
-                                 read ? page.planes[Page::kRead] : nullptr,
-                                 read ? page.planes[Page::kOlderRead] : nullptr};
+  const Mask plain = block.spilled.empty()
+                         ? stamp_plain_writes(warp, span, stamp_of(warp, instruction), in_flight)
+                         : 0;
   page.last_write = std::max(page.last_write, block.now);
-  if (span.dense && block.spilled.empty()) {
-    const Run run(span, stamp);
-    if (std::all_of(planes, planes + 3,
-                    [&](const Stamp* plane) { return !plane || run.is_all_past(plane, past); })) {
-      Run(span, stamp | in_flight).set(writes);
-      std::memcpy(span.spot.bytes() + span.spot.offset, from + span.first() * span.size,
-                  span.bytes());
-      return;
-    }
+  write_bytes(span, plain, from);
+  Mask crowded = 0;
+  for (const u32 lane : Each(span.lanes & ~plain)) {
+    if (stamp_write(warp, instruction, lane, span.spot_of(lane), span.size,
+                    from + lane * span.size))
+      crowded |= bit(lane);
+    write_bytes(span, bit(lane), from);
   }
-  const u32 grain = page.grain, count = span.size >> grain;
-  for (const u32 lane : Each(span.lanes)) {
-    const Stamp now = stamp + lane * kLaneStep;
-    const u32 first = span.offsets[lane] >> grain;
-    const auto is_past = [&](Stamp earlier) {
-      return earlier < past.everyones || past.holds(earlier, now);
-    };
-    bool plain = block.spilled.empty();
-    for (u32 g = first; plain && g < first + count; ++g) {
-      plain = is_past(writes[g]) && (!planes[1] || is_past(planes[1][g])) &&
-              (!planes[2] || is_past(planes[2][g]));
-    }
-    if (plain) std::fill_n(writes + first, count, now | in_flight);
-    if (!plain)
-      check_write(warp, instruction, lane, span.spot_of(lane), span.size, from + lane * span.size);
-    move_bytes(span.spot.bytes() + span.offsets[lane], from + lane * span.size, span.size);
-  }
+  if (crowded) judge_logged_reads(warp, instruction, crowded, span.spot, span.offsets, span.size);
 }
 
 INLINE void write_marks(Warp& warp, const Instruction& instruction, const Span& span,
@@ -295,7 +248,8 @@ INLINE void write_marks(Warp& warp, const Instruction& instruction, const Span& 
     page.unclean -= cleaned;
   };
   if (span.dense) clean(span.spot.offset, span.bytes());
-  for (const u32 lane : Each(span.dense ? 0 : span.lanes)) clean(span.offsets[lane], span.size);
+  for (const u32 lane : Each(span.dense ? 0 : marked_lanes(span)))
+    clean(span.offsets[lane], span.size);
   page.drop_clean_marks();
 }
 
@@ -303,18 +257,25 @@ INLINE void write_marks(Warp& warp, const Instruction& instruction, const Span& 
 
 void stamp_logged_reads(Block& block, const Spot& spot) {
   Page& page = spot.page();
-  const Stamp floor = first_stamp_of(block.floor);
-  const Past past{floor, floor, first_stamp_of(kInFlight), floor, 0};
-  for (const LoggedRead& read : *page.log) {
-    if (page.log->back().stamp < floor) break;
+  ReadLog& log = *page.log;
+  const Tick settled = page.shared ? block.floor : block.worker.settled;
+  for (log.unstamped_lines = 0; log.stamped < log.reads.size(); ++log.stamped) {
+    const LoggedRead& read = log.reads[log.stamped];
+    if (tick_of(read.stamp) < settled) continue;
     Span span;
-    span.spot = {spot.region, spot.index, read.offset[lowest(read.lanes)]};
+    span.spot = {spot.region, spot.index, log.offset_of(read, lowest(read.lanes))};
     span.lanes = read.lanes, span.size = read.size, span.dense = read.dense;
-    FOR_LANES (lane) span.offsets[lane] = read.offset[lane];
+    if (read.dense) {
+      assign(span.offsets, kAllLanes, [&](u32 v) {
+        return blend(read.lanes, v, lane_numbers(v) - span.first(), Words{}) * span.size +
+               span.spot.offset;
+      });
+    } else {
+      FOR_LANES (lane) span.offsets[lane] = log.scattered[read.where].at[lane];
+    }
     page.refine_for(read.size);
-    stamp_reads(block, span, read.stamp, past);
+    stamp_reads(block, span, read.stamp, read.past());
   }
-  page.log->clear();
 }
 
 void find_addresses(const Warp& warp, const Instruction& instruction, const Slot* base, Space space,
@@ -322,10 +283,11 @@ void find_addresses(const Warp& warp, const Instruction& instruction, const Slot
   const i64 offset = base == instruction.in ? instruction.offset : instruction.details<i64>();
   const Words *low = vectors_of(warp.read(base[0])), *high = vectors_of(warp.read(base[1]));
   const u32 window = as_generic(0, space) >> 32;
+#pragma GCC unroll 2
   for (u32 v = 0; v < kVectors; ++v) {
     const Words sum = vectors_of(addresses.low)[v] = low[v] + u32(offset);
     vectors_of(addresses.high)[v] =
-        window ? Words{} + window : high[v] + u32(offset >> 32) - Words(sum < low[v]);
+        window ? Words{} + window : carried(high[v] + u32(offset >> 32), sum, low[v]);
   }
 }
 
@@ -344,8 +306,13 @@ void read_memory(Warp& warp, const Instruction& instruction, Mask lanes, const A
     Span span;
     find_span(warp, instruction, lanes, addresses, size, false, span);
     lanes &= ~span.lanes;
+    fetch_ahead(span);
     const OpenPage open(worker, *span.spot.region, span.spot.index, false);
-    read_bytes(span, payload.bytes);
+    if (span.dense && span.lanes == kAllLanes) {
+      payload.data = span.spot.bytes() + span.spot.offset;
+    } else {
+      read_bytes(span, payload.bytes);
+    }
     if (!worker.checks || span.spot.region->kind == Region::kParameters) continue;
     if (span.spot.page().unclean) read_marks(warp, instruction, span, payload);
     check_reads(warp, instruction, span);
@@ -358,7 +325,7 @@ void write_memory(Warp& warp, const Instruction& instruction, Mask lanes,
   while (lanes) {
     const u32 first = lowest(lanes);
     if (addresses.high[first] == kLocalWindow) {
-      store_lane(warp, instruction, first, addresses.of(first), size, payload.bytes + first * size,
+      store_lane(warp, instruction, first, addresses.of(first), size, payload.data + first * size,
                  payload.marks_of(first, size));
       lanes &= lanes - 1;
       continue;
@@ -367,20 +334,17 @@ void write_memory(Warp& warp, const Instruction& instruction, Mask lanes,
     find_span(warp, instruction, lanes, addresses, size, true, span);
     lanes &= ~span.lanes;
     const OpenPage open(worker, *span.spot.region, span.spot.index, true);
-    u8* bytes = span.spot.bytes();
+    const u8* bytes = span.spot.bytes();
     for (const u32 lane : Each(worker.probing ? span.lanes : 0)) {
-      if (std::memcmp(bytes + span.offsets[lane], payload.bytes + lane * size, size))
+      if (std::memcmp(bytes + span.offsets[lane], payload.data + lane * size, size))
         worker.probing = false;
     }
     if (worker.checks) {
-      check_writes(warp, instruction, span, payload.bytes);
+      check_writes(warp, instruction, span, payload.data);
       write_marks(warp, instruction, span, payload);
       if (instruction.is(kCopies)) span.spot.page().in_flight += count_of(span.lanes);
-    } else if (span.dense) {
-      std::memcpy(bytes + span.spot.offset, payload.bytes + first * size, span.bytes());
     } else {
-      for (const u32 lane : Each(span.lanes))
-        move_bytes(bytes + span.offsets[lane], payload.bytes + lane * size, size);
+      write_bytes(span, span.lanes, payload.data);
     }
   }
 }

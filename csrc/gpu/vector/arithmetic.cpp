@@ -1,4 +1,6 @@
 // The common arithmetic. A 16-bit register's upper half means nothing, so most 32-bit code serves.
+#include <array>
+
 #include "scalar/formulas.h"
 #include "vector/lanes.h"
 
@@ -11,7 +13,9 @@ struct Inputs {
   const Instruction& instruction;
   u32 vector;
 
-  INLINE Words operator[](u32 i) const { return vectors_of(warp.read(instruction.in[i]))[vector]; }
+  INLINE const Words& operator[](u32 i) const {
+    return vectors_of(warp.read(instruction.in[i]))[vector];
+  }
   INLINE Integers integer(u32 i) const { return Integers((*this)[i]); }
 };
 
@@ -69,8 +73,8 @@ INLINE void by_lanes(Warp& warp, const Instruction& instruction, Mask lanes, Com
 // Integers
 
 INLINE Wide add_wide(Words a_low, Words a_high, Words b_low, Words b_high) {
-  const Words low = a_low + b_low;
-  return {low, a_high + b_high - Words(low < a_low)};
+  const Words low = a_low + b_low, high = a_high + b_high;
+  return {low, carried(high, low, a_low)};
 }
 
 INLINE Wide subtract_wide(Words a_low, Words a_high, Words b_low, Words b_high) {
@@ -106,6 +110,20 @@ INLINE Words permute_bytes(Inputs x) {
     result |= ((selector & 8) != 0 ? (0 - (byte >> 7)) & 255 : byte) << 8 * i;
   }
   return result;
+}
+
+// The rows of each truth table, as whole words.
+constexpr auto kTruthTables = [] {
+  std::array<std::array<u32, 8>, 256> tables = {};
+  for (u32 table = 0; table < 256; ++table) {
+    for (u32 row = 0; row < 8; ++row) tables[table][row] = has(table, row) ? ~0u : 0;
+  }
+  return tables;
+}();
+
+INLINE Words look_up(Inputs x) {
+  const u32* rows = kTruthTables[x.instruction.mode].data();
+  return by_rows([rows](u32 row) { return Words{} + rows[row]; }, x[0], x[1], x[2]);
 }
 
 INLINE Words dot_product(Inputs x) {
@@ -147,6 +165,15 @@ INLINE Floats extreme(Floats a, Floats b, bool least) {
   return a == b ? either : (least ? a < b : a > b) | (b != b) ? a : b;
 }
 
+template <typename Compute>
+INLINE Floats in_doubles(Floats values, Compute compute) {
+  float each[kWidth];
+  std::memcpy(each, &values, sizeof each);
+  for (float& value : each) value = compute(value);
+  std::memcpy(&values, each, sizeof each);
+  return values;
+}
+
 template <bool kFlushes, typename Compute>
 INLINE Words of_singles(Inputs x, Compute compute) {
   const auto argument = [&](u32 i) { return single<kFlushes>(x[i]); };
@@ -155,17 +182,31 @@ INLINE Words of_singles(Inputs x, Compute compute) {
 
 // An inexact sum is made odd, so that rounding it again to 16 bits cannot take it for a tie.
 INLINE Floats sum_to_odd(Floats a, Floats b) {
+#ifdef __AVX512F__
+  const Floats down = _mm512_maskz_add_round_ps(0xFFFF, a, b,
+                                                _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC),
+               up = _mm512_maskz_add_round_ps(0xFFFF, a, b,
+                                              _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
+  return (Words(down) & 1) != 0 ? down : up;
+#else
   const Floats sum = a + b, part = sum - a, error = (a - (sum - part)) + (b - part);
   const Words bits = Words(sum), toward_zero = bits - ((bits ^ Words(error)) >> 31);
   return (error < 0) | (error > 0) ? Floats(toward_zero | 1) : sum;
+#endif
 }
 
-template <bool kBfloat, typename Compute>
+template <typename Compute>
 INLINE Words of_halves(Inputs x, Compute compute) {
+  const auto part = [&](u32 which) {
+    return compute([&](u32 i) { return from_packed_halves(x[i], which); });
+  };
+  return to_packed_halves(part(0), part(1));
+}
+
+template <typename Compute>
+INLINE Words of_bfloats(Inputs x, Compute compute) {
   const auto half = [&](u32 shift) {
-    const Floats result = compute(
-        [&](u32 i) { return kBfloat ? from_bfloat(x[i] >> shift) : from_half(x[i] >> shift); });
-    return kBfloat ? to_bfloat(result) : to_half(result);
+    return to_bfloat(compute([&](u32 i) { return from_bfloat(x[i] >> shift); }));
   };
   return half(0) | half(16) << 16;
 }
@@ -183,7 +224,7 @@ void fuse_bfloats(Warp& warp, const Instruction& instruction, Mask lanes) {
   });
   if (exotic & lanes) run_formula(warp, instruction, exotic & lanes);
   by_vectors(warp, instruction, lanes & ~exotic, [](Inputs x) {
-    return of_halves<true>(x, [](auto f) { return sum_to_odd(f(0) * f(1), f(2)); });
+    return of_bfloats(x, [](auto f) { return sum_to_odd(f(0) * f(1), f(2)); });
   });
 }
 
@@ -280,9 +321,9 @@ void select(Warp& warp, const Instruction& instruction, Mask lanes) {
   {name ".f32", VECTOR(of_singles<false>(x, [](auto f) { return __VA_ARGS__; }))}, { \
     name ".ftz.f32", VECTOR(of_singles<true>(x, [](auto f) { return __VA_ARGS__; })) \
   }
-#define HALVES(name, ...)                                                           \
-  {name ".f16", VECTOR(of_halves<false>(x, [](auto f) { return __VA_ARGS__; }))}, { \
-    name ".bf16", VECTOR(of_halves<true>(x, [](auto f) { return __VA_ARGS__; }))    \
+#define HALVES(name, ...)                                                    \
+  {name ".f16", VECTOR(of_halves(x, [](auto f) { return __VA_ARGS__; }))}, { \
+    name ".bf16", VECTOR(of_bfloats(x, [](auto f) { return __VA_ARGS__; }))  \
   }
 
 // Where the sign does not matter, a key has only the width, and 32 also stands for 16.
@@ -300,7 +341,7 @@ const struct {
     {"xor.32", VECTOR(x[0] ^ x[1])},
     {"not.32", VECTOR(~x[0])},
     {"shl.32", VECTOR(shift_left(x[0], x[1]))},
-    {"lop3.b32", VECTOR(by_truth_table(x.instruction.mode, x[0], x[1], x[2]))},
+    {"lop3.b32", VECTOR(look_up(x))},
     {"shr.u32", VECTOR(shift_right(x[0], x[1]))},
     {"shr.s32", VECTOR(shift_right(x.integer(0), x[1]))},
     {"shr.u16", VECTOR(shift_right(x[0] & 0xFFFF, x[1]))},
@@ -352,6 +393,10 @@ const struct {
     SINGLES("fma", fused(f(0), f(1), f(2))),
     SINGLES("div", f(0) / f(1)),
     SINGLES("rcp", 1.0f / f(0)),
+    SINGLES("sqrt", in_doubles(f(0), [](double x) { return std::sqrt(x); })),
+    SINGLES("rsqrt", in_doubles(f(0), [](double x) { return 1 / std::sqrt(x); })),
+    SINGLES("ex2", in_doubles(f(0), [](double x) { return std::exp2(x); })),
+    SINGLES("lg2", in_doubles(f(0), [](double x) { return std::log2(x); })),
     SINGLES("min", extreme(f(0), f(1), true)),
     SINGLES("max", extreme(f(0), f(1), false)),
     {"neg.f32", VECTOR(x[0] ^ 0x80000000)},
@@ -359,7 +404,7 @@ const struct {
     HALVES("add", f(0) + f(1)),
     HALVES("sub", f(0) - f(1)),
     HALVES("mul", f(0) * f(1)),
-    {"fma.f16", VECTOR(of_halves<false>(x, [](auto f) { return sum_to_odd(f(0) * f(1), f(2)); }))},
+    {"fma.f16", VECTOR(of_halves(x, [](auto f) { return sum_to_odd(f(0) * f(1), f(2)); }))},
     {"fma.bf16", fuse_bfloats},
     {"add.f64", LANES(double, double, double, 2, a + b)},
     {"sub.f64", LANES(double, double, double, 2, a - b)},
@@ -372,6 +417,7 @@ const struct {
     {"cvt.f32.u32", VECTOR(__builtin_convertvector(x[0], Floats))},
     {"cvt.rzi.s32.f32", VECTOR(truncate_to_integer(Floats(x[0])))},
     {"cvt.f32.f16", VECTOR(canonical(from_half(x[0])))},
+    {"cvt.f32.upper.f16", VECTOR(canonical(from_half(x[0] >> 16)))},
     {"cvt.f32.bf16", VECTOR(canonical(from_bfloat(x[0])))},
     {"cvt.f16.f32", VECTOR(to_half(Floats(x[0])))},
     {"cvt.bf16.f32", VECTOR(to_bfloat(Floats(x[0])))},
@@ -408,7 +454,8 @@ Handler find_arithmetic(std::string_view key) {
 }
 
 void copy(Warp& warp, const Instruction& instruction, Mask lanes) {
-  for (u32 i = 0; i < instruction.outputs; ++i)
+  write(warp.registers[instruction.out[0]], warp.read(instruction.in[0]), lanes);
+  for (u32 i = 1; __builtin_expect(i < instruction.outputs, false); ++i)
     write(warp.registers[instruction.out[i]], warp.read(instruction.in[i]), lanes);
 }
 

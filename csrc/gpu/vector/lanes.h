@@ -28,6 +28,8 @@ constexpr u32 kWidth = 4;
 using Words = u32 __attribute__((vector_size(4 * kWidth), may_alias));
 using Integers = i32 __attribute__((vector_size(4 * kWidth), may_alias));
 using Floats = float __attribute__((vector_size(4 * kWidth), may_alias));
+using Shorts = i16 __attribute__((vector_size(4 * kWidth), may_alias));
+using Halves = u16 __attribute__((vector_size(2 * kWidth), aligned(2), may_alias));
 constexpr u32 kVectors = kLanes / kWidth;
 
 INLINE Words* vectors_of(Lanes& lanes) { return reinterpret_cast<Words*>(lanes.at); }
@@ -66,6 +68,15 @@ INLINE Mask signs_of(Integers vector) {
 #endif
 }
 
+// Those that any of the words has.
+INLINE u32 any_bits(Words words) {
+  u32 each[kWidth], any = 0;
+  std::memcpy(each, &words, sizeof each);
+#pragma GCC unroll 1
+  for (const u32 word : each) any |= word;
+  return any;
+}
+
 // `holds(vector)` is a comparison of vectors.
 template <typename Holds>
 INLINE Mask mask_where(Holds holds) {
@@ -75,21 +86,56 @@ INLINE Mask mask_where(Holds holds) {
   return mask;
 }
 
+// The same for `value(vector) <= limit`, in fewer steps.
+template <typename Value>
+INLINE Mask lanes_at_most(u32 limit, Value value) {
+#ifdef __AVX512F__
+  const auto half = [&](u32 v) {
+    return _mm512_cmple_epu32_mask(__m512i(value(v)), _mm512_set1_epi32(limit));
+  };
+  return _mm512_kunpackw(half(1), half(0));
+#else
+  return mask_where([&](u32 v) { return value(v) <= limit; });
+#endif
+}
+
 // Sets these lanes to `value(vector)`.
 template <typename Value>
 INLINE void assign(Lanes& to, Mask lanes, Value value) {
   Words* vectors = vectors_of(to);
-#pragma GCC unroll 2
-  for (u32 v = 0; v < kVectors; ++v) {
-    const Words result = Words(value(v));
-    vectors[v] = __builtin_constant_p(lanes) && lanes == kAllLanes
-                     ? result
-                     : blend(lanes, v, result, vectors[v]);
+  if (__builtin_expect(lanes == kAllLanes, true)) {  // a load waits longer for a masked store
+#pragma GCC unroll 4
+    for (u32 v = 0; v < kVectors; ++v) vectors[v] = Words(value(v));
+    return;
   }
+#pragma GCC unroll 2
+  for (u32 v = 0; v < kVectors; ++v) vectors[v] = blend(lanes, v, Words(value(v)), vectors[v]);
 }
 
 INLINE void write(Lanes& to, const Lanes& from, Mask lanes) {
   assign(to, lanes, [&](u32 v) { return vectors_of(from)[v]; });
+}
+
+// Each four lanes take the word of one of them.
+INLINE Words from_quad(Words words, u32 index) {
+#if defined(__AVX512F__)
+  return Words(_mm512_maskz_permutevar_ps(0xFFFF, Floats(words), _mm512_set1_epi32(index)));
+#elif defined(__AVX2__)
+  return Words(_mm256_permutevar_ps(Floats(words), _mm256_set1_epi32(index)));
+#else
+  return Words{} + words[index];
+#endif
+}
+
+// Each four lanes take the same four words.
+INLINE Words in_every_quad(const u32* four) {
+#if defined(__AVX512F__)
+  return Words(_mm512_maskz_broadcast_i32x4(0xFFFF, *reinterpret_cast<const __m128i*>(four)));
+#elif defined(__AVX2__)
+  return Words(_mm256_broadcastsi128_si256(*reinterpret_cast<const __m128i*>(four)));
+#else
+  return *reinterpret_cast<const Words*>(four);
+#endif
 }
 
 // Each lane picks one of 32 words.
@@ -104,12 +150,38 @@ INLINE void gather(const u32* words, const Lanes& indices, Lanes& picked) {
 #endif
 }
 
-INLINE Integers largest(Integers a, Integers b) { return a > b ? a : b; }
+template <typename Vector>
+INLINE Vector largest(Vector a, Vector b) {
+  return a > b ? a : b;
+}
+
+// Adds one to `high` where the sum of `low` and something has wrapped around.
+INLINE Words carried(Words high, Words sum, Words low) {
+  return kWidth == 16 ? (sum < low ? high + 1 : high) : high - Words(sum < low);
+}
+
+// NaNs are rare, and no result has to wait for a branch that is foreseen.
+INLINE bool has_nan(Floats one, Floats other) {
+#ifdef __AVX512F__
+  return __builtin_expect(_mm512_cmp_ps_mask(one, other, _CMP_UNORD_Q) != 0, false);
+#else
+  return __builtin_expect(signs_of((one != one) | (other != other)) != 0, false);
+#endif
+}
+
+// The first or the second half of a vector's 16-bit elements, each in a word.
+INLINE Words widened(const Words& pairs, u32 which) {
+  return __builtin_convertvector(reinterpret_cast<const Halves*>(&pairs)[which], Words);
+}
 
 // Each lane's f16, in its lower half, as an f32.
 INLINE Floats from_half(Words halves) {
 #if defined(__AVX512F__)
   return _mm512_maskz_cvtph_ps(0xFFFF, _mm512_maskz_cvtepi32_epi16(0xFFFF, __m512i(halves)));
+#elif defined(__F16C__)
+  const __m256i low = __m256i(halves & 0xFFFF);
+  return _mm256_cvtph_ps(
+      _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 #else
   const Words shifted = (halves & 0x7FFF) << 13, exponent = shifted & 0x0F800000;
   const Words normal =
@@ -124,6 +196,8 @@ INLINE Words to_half(Floats values) {
 #if defined(__AVX512F__)
   const Words half =
       Words(_mm512_maskz_cvtepu16_epi32(0xFFFF, _mm512_maskz_cvtps_ph(0xFFFF, values, 0)));
+#elif defined(__F16C__)
+  const Words half = Words(_mm256_cvtepu16_epi32(_mm256_cvtps_ph(values, 0)));
 #else
   const Words size = Words(values) & 0x7FFFFFFF;
   const Words subnormal = Words(Floats(size) + 0.5f) - 0x3F000000;
@@ -135,6 +209,34 @@ INLINE Words to_half(Floats values) {
   return values == values ? half : Words{} + 0x7FFF;
 }
 
+// The first or the second half of a vector's f16, in the order of memory.
+INLINE Floats from_packed_halves(const Words& pairs, u32 which) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(0xFFFF, reinterpret_cast<const __m256i*>(&pairs)[which]);
+#elif defined(__F16C__)
+  return _mm256_cvtph_ps(reinterpret_cast<const __m128i*>(&pairs)[which]);
+#else
+  return from_half(widened(pairs, which));
+#endif
+}
+
+INLINE Words to_packed_halves(Floats first, Floats second) {
+#if defined(__AVX512F__)
+  const Shorts halves =
+      Shorts(_mm512_inserti32x8(_mm512_castsi256_si512(_mm512_maskz_cvtps_ph(0xFFFF, first, 0)),
+                                _mm512_maskz_cvtps_ph(0xFFFF, second, 0), 1));
+#elif defined(__F16C__)
+  const Shorts halves =
+      Shorts(_mm256_set_m128i(_mm256_cvtps_ph(second, 0), _mm256_cvtps_ph(first, 0)));
+#else
+  const Halves parts[] = {__builtin_convertvector(to_half(first), Halves),
+                          __builtin_convertvector(to_half(second), Halves)};
+  const Shorts halves = *reinterpret_cast<const Shorts*>(parts);
+#endif
+  if (!has_nan(first, second)) return Words(halves);
+  return Words((halves & 0x7FFF) > 0x7C00 ? Shorts{} + 0x7FFF : halves);
+}
+
 INLINE Floats from_bfloat(Words halves) { return Floats(halves << 16); }
 
 INLINE Words to_bfloat(Floats values) {
@@ -143,6 +245,7 @@ INLINE Words to_bfloat(Floats values) {
 }
 
 INLINE Words canonical(Floats values) {
+  if (!has_nan(values, values)) return Words(values);
   return values == values ? Words(values) : Words{} + 0x7FFFFFFF;
 }
 
@@ -170,7 +273,14 @@ void transpose_matrix(Warp& warp, const Instruction& instruction, Mask lanes);
 void load_fragment(Warp& warp, const Instruction& instruction, Mask lanes);
 void store_fragment(Warp& warp, const Instruction& instruction, Mask lanes);
 
-// tensor_cores.cpp
-void multiply_matrices(Warp& warp, const Instruction& instruction, Mask lanes);
+// copies.cpp
+void end_copy(Block& block, u32 warp, const PendingCopy& copy, Mask lanes, Tick tick);
+
+// half_products.cpp; null for other products
+Handler find_half_product(const Product& product);
+
+// tensor_cores.cpp; it leaves the marks alone
+void multiply_any(Warp& warp, const Instruction& instruction, Mask lanes);
+Handler find_product(const Product& product);
 
 }  // namespace kbuild::gpu::VECTORS

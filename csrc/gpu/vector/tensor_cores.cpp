@@ -2,7 +2,7 @@
 // product and every scaled term is exact in an f32.
 #include "scalar/formats.h"
 #include "scalar/products.h"
-#include "vector/lanes.h"
+#include "vector/cutting.h"
 
 namespace kbuild::gpu::VECTORS {
 namespace {
@@ -10,10 +10,6 @@ namespace {
 constexpr u32 kLargestOfFloats = 512, kLargestOfBytes = 1024;
 constexpr i32 kLargestFactor = 50, kLargestAddend = 100;  // as exponents
 constexpr i32 kOfZero = -1000;
-
-INLINE Integers exponents_of(Floats values) { return Integers(Words(values) >> 23 & 0xFF) - 127; }
-INLINE Floats power_of_two(Integers exponents) { return Floats((exponents + 127) << 23); }
-INLINE Integers truncated(Floats values) { return __builtin_convertvector(values, Integers); }
 
 INLINE Floats element_of(Words words, Type type, u32 index) {
   switch (type) {
@@ -170,18 +166,6 @@ struct Factor {
   }
 };
 
-// Two partial sums, which together may not fit 32 bits with their sign, cut to an f32.
-INLINE Floats cut_to_single(Integers one, Integers other, Integers unit) {
-  const Words sum = Words(one) + Words(other);
-  const Integers negative = ((one ^ other) < 0 ? Integers(sum) : one) < 0;
-  const Words size = negative ? 0 - sum : sum;
-  const Integers excess =
-      largest(exponents_of(__builtin_convertvector(Integers(size >> 24), Floats)) + 1, Integers{});
-  const Floats kept = __builtin_convertvector(Integers(size >> Words(excess)), Floats) *
-                      power_of_two(unit + excess);
-  return negative ? -kept : kept;
-}
-
 template <u32 kStep>
 INLINE void multiply_floats(const Product& product, const Factor& a, const Factor& b, u32* c,
                             bool all_finite) {
@@ -206,7 +190,8 @@ INLINE void multiply_floats(const Product& product, const Factor& a, const Facto
         Words parts[2] = {Words(truncated(sum * scale)), {}};
 #pragma GCC unroll 16
         for (u32 i = 0; i < kStep; ++i) parts[i % 2] += Words(truncated(term(i) * scale));
-        Floats result = cut_to_single(Integers(parts[0]), Integers(parts[1]), top - fraction_bits);
+        Floats result = cut_to_single(Integers(parts[0]), Integers(parts[1])) *
+                        power_of_two(top - fraction_bits);
         if (!all_finite) {
           Floats plain = sum;
           for (u32 i = 0; i < kStep; ++i) plain += term(i);
@@ -239,9 +224,8 @@ void multiply_bytes(Warp& warp, const Instruction& instruction, Mask lanes) {
 
 }  // namespace
 
-void multiply_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
+void multiply_any(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Product& product = instruction.details<Product>();
-  if (warp.tagged) mark_product(warp, instruction, lanes);
   const u32 bits = bits_of(product.a.type);
   if (product.sparse || bits < 8 || bits > 32 || instruction.is(kStaysFinite))
     return multiply_by_elements(warp, instruction, lanes);
@@ -267,6 +251,14 @@ void multiply_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
     default: multiply_floats<16>(product, a, b, c, all_finite);
   }
   pack(warp, product.d, instruction.out, lanes, c);
+}
+
+Handler find_product(const Product& product) {
+  if (const Handler handler = find_half_product(product)) return handler;
+  return [](Warp& warp, const Instruction& instruction, Mask lanes) {
+    if (warp.marked_registers) mark_product(warp, instruction, lanes);
+    multiply_any(warp, instruction, lanes);
+  };
 }
 
 }  // namespace kbuild::gpu::VECTORS

@@ -1,7 +1,8 @@
 // Between registers and memory: `ld`, `st`, `cp.async`, `ldmatrix` and `wmma`'s fragments.
+#include "checks/dropped.h"
 #include "checks/marks.h"
 #include "decode/fragments.h"
-#include "machine/strong.h"
+#include "operations/strong.h"
 #include "vector/lanes.h"
 
 namespace kbuild::gpu::VECTORS {
@@ -10,11 +11,10 @@ namespace {
 template <typename Element, u32 kCount>
 INLINE void into_registers(Warp& warp, const Instruction& instruction, Mask lanes,
                            const u8* bytes) {
-  Element elements[kLanes * kCount];
-  std::memcpy(elements, bytes, sizeof elements);
+  const auto* elements = reinterpret_cast<const Element*>(bytes);
   Lanes values[kCount];
   FOR_LANES (lane) {
-    for (u32 i = 0; i < kCount; ++i) values[i][lane] = elements[lane * kCount + i];
+    for (u32 i = 0; i < kCount; ++i) values[i][lane] = elements[size_t{lane} * kCount + i];
   }
   for (u32 i = 0; i < kCount; ++i) write(warp.registers[instruction.out[i]], values[i], lanes);
 }
@@ -91,7 +91,7 @@ constexpr u32 kMatrixBytes = 4 * kLanes, kRowBytes = 16;
 void matrices_into_registers(Warp& warp, const Instruction& instruction, Mask lanes,
                              Payload& payload) {
   for (u32 i = 0; i < instruction.outputs; ++i) {
-    u8* bytes = payload.bytes + i * kMatrixBytes;
+    u8* bytes = payload.own_bytes(kRowBytes) + i * kMatrixBytes;
     if (instruction.is(kTransposes)) transpose<2>(bytes);
     assign(warp.registers[instruction.out[i]], lanes,
            [&](u32 v) { return reinterpret_cast<const Words*>(bytes)[v]; });
@@ -103,8 +103,8 @@ void matrices_into_registers(Warp& warp, const Instruction& instruction, Mask la
     if (instruction.is(kTransposes)) transpose<2 * sizeof(Mark)>(marks);
     Lanes& own = warp.marks[instruction.out[i]];
     FOR_LANES (lane) own[lane] = mark_from_bytes(marks + 4 * lane, 4);
-    warp.set_tag(instruction.out[i],
-                 {lanes & mask_where([&](u32 v) { return vectors_of(own)[v] != 0; }), 0});
+    warp.set_marked(instruction.out[i],
+                    lanes & mask_where([&](u32 v) { return vectors_of(own)[v] != 0; }));
   }
 }
 
@@ -149,20 +149,17 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
   } else {
     load_strongly(warp, instruction, lanes, payload);
   }
-  if (bytes_of(instruction.type) >= 4 && !instruction.is(kWideRegisters)) {
+  if (instruction.size == 4 * instruction.outputs) {
     switch (instruction.size) {
-      case 4:
-        write(warp.registers[instruction.out[0]], reinterpret_cast<const Lanes&>(payload.bytes),
-              lanes);
-        break;
-      case 8: into_registers<u32, 2>(warp, instruction, lanes, payload.bytes); break;
-      default: into_registers<u32, 4>(warp, instruction, lanes, payload.bytes);
+      case 4: into_registers<u32, 1>(warp, instruction, lanes, payload.data); break;
+      case 8: into_registers<u32, 2>(warp, instruction, lanes, payload.data); break;
+      default: into_registers<u32, 4>(warp, instruction, lanes, payload.data);
     }
   } else if (instruction.outputs == 1 && !is_signed(instruction.type)) {
-    instruction.size == 2 ? into_registers<u16, 1>(warp, instruction, lanes, payload.bytes)
-                          : into_registers<u8, 1>(warp, instruction, lanes, payload.bytes);
+    instruction.size == 2 ? into_registers<u16, 1>(warp, instruction, lanes, payload.data)
+                          : into_registers<u8, 1>(warp, instruction, lanes, payload.data);
   } else {
-    into_any_registers(warp, instruction, lanes, payload.bytes);
+    into_any_registers(warp, instruction, lanes, payload.own_bytes(instruction.size));
   }
   if (payload.marked) mark_loaded(warp, instruction, payload);
   if (may_be_dropped) tag_as_unused(warp, instruction, lanes);
@@ -195,7 +192,7 @@ void store(Warp& warp, const Instruction& instruction, Mask lanes) {
       }
     }
   }
-  if (warp.tagged) mark_stored(warp, instruction, lanes, payload);
+  if (warp.marked_registers) mark_stored(warp, instruction, lanes, payload);
   if (instruction.scope != Scope::kWeak) return store_strongly(warp, instruction, lanes, payload);
   Addresses addresses;
   find_addresses(warp, instruction, instruction.in, instruction.space, addresses);
@@ -233,7 +230,7 @@ void load_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
   if (rows & ~lanes)
     throw_fault(warp, lowest(lanes), instruction, Kind::kBarrierDivergence,
                 {"lacks lanes that would give the rows"});
-  for (u32 i = 0; warp.tagged && i < 2; ++i)
+  for (u32 i = 0; warp.marked_registers && i < 2; ++i)
     require_clean(warp, instruction, instruction.in[i], rows, "forms an address from it");
   read_memory(warp, instruction, rows, addresses, kRowBytes, payload);
   matrices_into_registers(warp, instruction, lanes, payload);
@@ -256,7 +253,7 @@ void store_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
 void transpose_matrix(Warp& warp, const Instruction& instruction, Mask lanes) {
   Payload payload;
   matrices_from_registers(warp, instruction.in, 1, payload);
-  clear_tags(warp, instruction.out[0], lanes);
+  clear_marks(warp, instruction.out[0], lanes);
   matrices_into_registers(warp, instruction, lanes, payload);
 }
 
@@ -268,7 +265,7 @@ void load_fragment(Warp& warp, const Instruction& instruction, Mask lanes) {
     const Slot slot = instruction.out[index];
     for (const u32 lane : Each(lanes)) {
       u8* to = reinterpret_cast<u8*>(&warp.registers[slot][lane]) + byte;
-      for (u32 i = 0; i < size; ++i) to[i] = payload.bytes[lane * size + i];
+      for (u32 i = 0; i < size; ++i) to[i] = payload.data[lane * size + i];
     }
     for (const u32 lane : Each(payload.marked)) {
       const u32 mark = mark_from_bytes(payload.marks + lane * size, size);

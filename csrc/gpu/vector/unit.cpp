@@ -7,7 +7,12 @@ namespace kbuild::gpu::VECTORS {
 namespace {
 
 Mask lanes_equal(const Lanes& values, u32 value) {
-  return mask_where([&](u32 v) { return vectors_of(values)[v] == value; });
+  return lanes_at_most(0, [&](u32 v) { return vectors_of(values)[v] ^ value; });
+}
+
+Mask lanes_behind(const Lanes& counts, const Lanes& latest, u32 by_more_than) {
+  return ~lanes_at_most(by_more_than,
+                        [&](u32 v) { return vectors_of(latest)[v] - vectors_of(counts)[v]; });
 }
 
 Mask shuffle(Shuffle mode, const Lanes& data, const Lanes& step, const Lanes& bounds,
@@ -43,11 +48,13 @@ extern const VectorUnit unit = {
     transpose_matrix,
     load_fragment,
     store_fragment,
-    multiply_matrices,
+    find_product,
     [](Lanes& to, const Lanes& from, Mask lanes) { write(to, from, lanes); },
     lanes_equal,
+    lanes_behind,
     shuffle,
     stamp_logged_reads,
+    end_copy,
 };
 
 }  // namespace kbuild::gpu::VECTORS

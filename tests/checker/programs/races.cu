@@ -137,6 +137,24 @@ SCENARIO(the_last_block_adds_up) {
   expect_one(out, 2999 * 3000);
 }
 
+__global__ void overwrite_when_read(int unheard, int* data, int* readers, int* out) {
+  cuda::atomic_ref<int, cuda::thread_scope_device> done(*readers);
+  if (blockIdx.x < 5) {
+    out[blockIdx.x] = data[1] + 1;  // finds GlobalRace
+    if (blockIdx.x != unheard) done.fetch_add(1, cuda::memory_order_release);
+    return;
+  }
+  while (done.load(cuda::memory_order_acquire) < 5 - (unheard >= 0)) {
+  }
+  data[1] = 7;  // finds GlobalRace
+}
+
+SCENARIO(one_block_of_many_readers_is_not_waited_for) {
+  int* out = fresh(5);
+  overwrite_when_read<<<6, 1>>>(faulty ? 1 : -1, indices(2), zeros(1), out);
+  expect_each(out, 5, [](int) { return 2; });
+}
+
 __global__ void take_turns(bool faulty, int* word, int* total) {
   cuda::atomic_ref<int, cuda::thread_scope_device> lock(*word);
   while (lock.exchange(1, cuda::memory_order_acquire)) {
@@ -255,6 +273,29 @@ SCENARIO(a_copy_does_not_wait_for_another_stream) {
   increment<<<1, 32, 0, stream>>>(data);
   if (!faulty) OK(cudaStreamSynchronize(stream));
   OK(cudaMemcpy(host, data, sizeof host, cudaMemcpyDeviceToHost));
+}
+
+__global__ void spread(const int* data, int* out) {
+  out[blockIdx.x * 32 + threadIdx.x] = data[threadIdx.x];  // finds GlobalRace
+}
+
+// Gives a stream that comes after the later readers, and unless faulty after the first.
+cudaStream_t read_in_two_streams(const int* data) {
+  int *one = fresh(32), *many = fresh(96);
+  cudaStream_t first = new_stream(), second = faulty ? new_stream() : first;
+  spread<<<1, 32, 0, first>>>(data, one);
+  spread<<<3, 32, 0, second>>>(data, many);
+  return second;
+}
+
+SCENARIO(later_readers_hide_no_stream_from_a_kernel) {
+  int* data = zeros(32);
+  write_halves<<<1, 64, 0, read_in_two_streams(data)>>>(0, reinterpret_cast<short*>(data));
+}
+
+SCENARIO(later_readers_hide_no_stream_from_a_fill) {
+  int* data = zeros(32);
+  OK(cudaMemsetAsync(data, 1, 128, read_in_two_streams(data)));
 }
 
 SCENARIO(the_branches_of_a_graph) {

@@ -1,4 +1,4 @@
-#include "machine/collectives.h"
+#include "operations/collectives.h"
 
 #include <algorithm>
 
@@ -11,15 +11,16 @@ namespace {
 
 // An operand of all the meeting's lanes, whichever instruction each is at.
 struct Gathered {
-  Lanes value, mark;
+  const Lanes& value;
+  Lanes merged, mark;
   Mask marked = 0;
 
-  Gathered(const Warp& warp, const Meeting& meeting, u32 input) {
-    value = warp.read(meeting.parties[0].instruction->in[input]);
+  Gathered(const Warp& warp, const Meeting& meeting, u32 input)
+      : value(meeting.count > 1 ? merged : warp.read(meeting.parties[0].instruction->in[input])) {
+    if (meeting.count > 1) merged = {};
     for (const auto& [instruction, lanes] : meeting) {
       const Slot slot = instruction->in[input];
-      for (const u32 lane : Each(meeting.count > 1 ? lanes : 0))
-        value[lane] = warp.read(slot)[lane];
+      if (meeting.count > 1) vector_unit().write(merged, warp.read(slot), lanes);
       for (const u32 lane : Each(warp.tags[slot].marked & lanes))
         mark[lane] = warp.marks[slot][lane];
       marked |= warp.tags[slot].marked & lanes;
@@ -30,10 +31,10 @@ struct Gathered {
 };
 
 void mark_results(Warp& warp, const Meeting& meeting, u32 mark) {
-  if (!mark && !warp.tagged) return;
+  if (!mark && !warp.marked_registers) return;
   for (const auto& [instruction, lanes] : meeting) {
     for (u32 i = 0; i < instruction->outputs; ++i) {
-      clear_tags(warp, instruction->out[i], lanes);
+      clear_marks(warp, instruction->out[i], lanes);
       for (const u32 lane : Each(mark ? lanes : 0)) set_mark(warp, instruction->out[i], lane, mark);
     }
   }

@@ -3,9 +3,9 @@
 #include <cstdio>
 
 #include "checks/marks.h"
-#include "machine/calls.h"
 #include "machine/crew.h"
 #include "memory/heap.h"
+#include "operations/calls.h"
 
 namespace kbuild::gpu {
 namespace {

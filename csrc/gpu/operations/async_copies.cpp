@@ -1,25 +1,12 @@
-#include "machine/async_copies.h"
+#include "operations/async_copies.h"
 
 #include <algorithm>
 #include <utility>
 
+#include "vector/unit.h"
+
 namespace kbuild::gpu {
 namespace {
-
-void end_copy(Block& block, u32 warp, const PendingCopy& copy, Mask lanes, Tick tick) {
-  for (const u32 lane : Each(lanes)) {
-    const u32 address = copy.address[lane], offset = address % kPageBytes;
-    Region& region = *block.shared[(address >> kSharedStretchBits) - 1];
-    Page& page = region.page(region.page_of(address));
-    const Stamp own = (warp * kLanes + lane) * kLaneStep | copy.pc;
-    Stamp* writes = page.planes[Page::kWrite];
-    for (u32 g = offset >> page.grain; g < (offset + copy.size) >> page.grain; ++g) {
-      if (writes[g] == (first_stamp_of(kInFlight) | own)) writes[g] = first_stamp_of(tick) | own;
-    }
-    page.last_write = std::max(page.last_write, tick);
-    --page.in_flight;
-  }
-}
 
 // Gives each copy those of its lanes that `choose` picks, and takes them off the list.
 template <typename Choose, typename Take>
@@ -37,23 +24,21 @@ void take_copies(Warp& warp, Choose choose, Take take) {
 template <typename Choose>
 void end_copies(Warp& warp, Choose choose) {
   take_copies(warp, choose, [&](const PendingCopy& copy, Mask lanes) {
-    end_copy(*warp.block, warp.index, copy, lanes, warp.block->now);
+    vector_unit().end_copy(*warp.block, warp.index, copy, lanes, warp.block->now);
   });
 }
 
 }  // namespace
 
 void commit_copies(Warp& warp, const Instruction&, Mask lanes) {
-  for (u32 lane = 0; lane < kLanes; ++lane) warp.copy_groups[lane] += has(lanes, lane);
+  Lanes next;
+  for (u32 lane = 0; lane < kLanes; ++lane) next[lane] = warp.copy_groups[lane] + 1;
+  vector_unit().write(warp.copy_groups, next, lanes);
 }
 
 void wait_for_copies(Warp& warp, const Instruction& instruction, Mask lanes) {
   end_copies(warp, [&](const PendingCopy& copy) {
-    Mask old = 0;
-    for (u32 lane = 0; lane < kLanes; ++lane) {
-      old |= Mask{warp.copy_groups[lane] - copy.group[lane] > instruction.mode} << lane;
-    }
-    return old & lanes;
+    return lanes & vector_unit().lanes_behind(copy.group, warp.copy_groups, instruction.mode);
   });
 }
 
@@ -83,7 +68,7 @@ void end_awaited_copies(Block& block, std::vector<AwaitedCopy>& copies) {
           return same ? std::exchange(wanted, 0) : 0;
         },
         [&](const PendingCopy& copy, Mask lanes) {
-          end_copy(block, awaited.warp, copy, lanes, awaited.tick);
+          vector_unit().end_copy(block, awaited.warp, copy, lanes, awaited.tick);
         });
   }
   copies.clear();

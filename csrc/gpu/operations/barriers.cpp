@@ -1,4 +1,4 @@
-#include "machine/barriers.h"
+#include "operations/barriers.h"
 
 #include "checks/marks.h"
 #include "checks/ordering.h"

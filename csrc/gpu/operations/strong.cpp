@@ -1,4 +1,4 @@
-#include "machine/strong.h"
+#include "operations/strong.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,8 +6,8 @@
 #include "checks/marks.h"
 #include "checks/ordering.h"
 #include "checks/races.h"
-#include "machine/async_copies.h"
 #include "machine/crew.h"
+#include "operations/async_copies.h"
 #include "scalar/formats.h"
 #include "scalar/formulas.h"
 
@@ -82,7 +82,7 @@ Value read_value(const Warp& warp, const Slot* slots, Type type, u32 lane) {
 void write_value(Warp& warp, const Instruction& instruction, u32 lane, Value value) {
   for (u32 i = 0; i < instruction.outputs; ++i) {
     warp.registers[instruction.out[i]][lane] = value.bits >> 32 * i;
-    if (value.mark || warp.tagged) {
+    if (value.mark || warp.marked_registers) {
       set_mark(warp, instruction.out[i], lane, lane_mark(value.mark, value.mark ? kAllBytes : 0));
     }
   }
@@ -190,7 +190,7 @@ void store_strongly(Warp& warp, const Instruction& instruction, Mask lanes,
 void run_atomic(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Type type = instruction.type;
   const auto operation = Atomic(instruction.mode);
-  for (u32 i = 0; warp.tagged && i < 2; ++i) {
+  for (u32 i = 0; warp.marked_registers && i < 2; ++i) {
     require_clean(warp, instruction, instruction.in[i], lanes, "forms an address from it");
   }
   for (const u32 lane : Each(lanes)) {

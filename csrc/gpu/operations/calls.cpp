@@ -1,4 +1,4 @@
-#include "machine/calls.h"
+#include "operations/calls.h"
 
 #include <algorithm>
 
@@ -54,6 +54,7 @@ void restore_registers(Warp& warp, u32 lane, const Routine& routine) {
       warp.set_predicate(slot, value, bit(lane));
     }
     set_mark(warp, slot, lane, saved.back());
+    warp.tags[slot].unused &= ~bit(lane);
   }
 }
 
