@@ -36,6 +36,8 @@ def main() -> None:
         folder = quantise(source, Path(scratch, "int4"))
         if options.bundle:
             bundle = kbuild.verify(options.bundle, trust=options.trust, models=folder)
+            if "vllm_decoder" not in bundle:
+                sys.exit(f"{options.bundle} lacks a unit; build it with --unit vllm_decoder")
         else:
             print("building the kernels, which takes minutes the first time", file=sys.stderr)
             out = Path(scratch, "bundle")
@@ -69,5 +71,5 @@ def fetch(model: str) -> Path:
 if __name__ == "__main__":
     try:
         main()
-    except (kbuild.KbuildError, OSError) as error:
+    except (kbuild.KbuildError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
