@@ -13,7 +13,7 @@ from kbuild.locations import cache_folder
 USUAL = (
     *("cold_build", "edit_loop", "same_kernels", "scaling"),
     *("start_up", "verify_speed", "inspect_speed", "call_overhead", "declared_call"),
-    *("packing_speed", "virtual_gpu", "virtual_kernels"),
+    *("packing_speed", "virtual_gpu", "virtual_kernels", "example_logits"),
 )
 ON_REQUEST = (
     "all_kernels",

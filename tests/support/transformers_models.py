@@ -2,6 +2,7 @@
 
 import copy
 
+import ml_dtypes  # noqa: F401 (which lets NumPy read bfloat16)
 import numpy as np
 from safetensors.numpy import load_file
 
