@@ -5,7 +5,7 @@ import pytest
 
 from kbuild.calls.parser import parse
 from kbuild.checker.cases import generated_cases
-from kbuild.checker.inputs import AuthorFault, AuthorFunction, Skipped, made_inputs, random_inputs
+from kbuild.checker.inputs import AuthorFault, AuthorFunction, Skip, made_inputs, random_inputs
 
 DECLARATION = parse("T: f32|f16, y: out T[n], x: T[n], bias: T[n]?, mask: u8[m]?")
 
@@ -42,7 +42,7 @@ def test_it_chooses_the_optional_tensors(made, body):
 
 
 def test_it_skips_a_call(made):
-    with pytest.raises(Skipped, match="not built"):
+    with pytest.raises(Skip, match="not built"):
         made("skip('not built')")
 
 

@@ -26,7 +26,7 @@ class AuthorFault(Exception):
         self.key, self.raised = key, raised
 
 
-class Skipped(BaseException):
+class Skip(BaseException):
     """An `inputs` function has no call to make of this case, and says why."""
 
 
@@ -199,7 +199,7 @@ def made_inputs(
 
 
 def _skip(reason: object) -> NoReturn:
-    raise Skipped(reason)
+    raise Skip(reason)
 
 
 def _scalar(scalar: Scalar, case: Case, rng: np.random.Generator) -> float:

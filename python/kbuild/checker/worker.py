@@ -26,7 +26,7 @@ from kbuild.calls.parser import parse
 from kbuild.checker import inside
 from kbuild.checker.arrays import CudaRuntime
 from kbuild.checker.cases import Case, example_cases, generated_cases
-from kbuild.checker.inputs import AuthorFault, AuthorFunction, Skipped, made_inputs, random_inputs
+from kbuild.checker.inputs import AuthorFault, AuthorFunction, Skip, made_inputs, random_inputs
 from kbuild.checker.jobs import (
     Assignment,
     Began,
@@ -66,7 +66,7 @@ class _Examination:
             seeds = [self._job.seed, zlib.crc32(self._job.export.encode()), number]
             try:
                 errors = self._errors_in(case, number, np.random.default_rng(seeds))
-            except Skipped as reason:
+            except Skip as reason:
                 self._once(str(reason), Noted(f"some or all calls were skipped: {reason}"))
                 continue
             except AuthorFault as fault:
