@@ -85,6 +85,15 @@ def test_a_reference_that_fails_is_not_the_kernels_fault(samples):
         kbuild.check(samples, units="host")
 
 
+def test_an_export_whose_calls_were_all_skipped_does_not_blame_its_reference(samples):
+    edit("checks.py", "def copy(", 'def never(skip):\n    skip("not built")\n\n\ndef copy(')
+    reference = 'reference = "checks.py:copy"'
+    edit("kbuild.toml", reference, f'{reference}, inputs = "checks.py:never"')
+    notes = kbuild.check(samples, units="host").notes
+    about = [note for note in notes if note.startswith("roughly")]
+    assert about == ["roughly: some or all calls were skipped: not built"]
+
+
 def test_the_recipe_must_be_the_bundles(samples, cli):
     edit("kbuild.toml", 'minus_one = "y: out i32', 'minus_one = "y: out u32')
     assert cli("check", "--json").kinds == ["BoundaryMismatch"]

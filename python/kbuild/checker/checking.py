@@ -224,7 +224,7 @@ def _call(
     check: UnitCheck,
     notes: list[str],
 ) -> list[KbuildError]:
-    errors, compared = [], set[str]()
+    errors, compared, earlier_calls = [], set[str](), check.calls
     for event in jobs.events_of(job, environment, timeout):
         match event:
             case Called():
@@ -240,7 +240,7 @@ def _call(
         notes.append(f"{job.export} has no reference, so nothing was compared")
     elif not left:
         check.compared.append(job.export)
-    elif not errors:
+    elif not errors and check.calls > earlier_calls:
         notes.append(
             f"{job.export}: its reference gave no {', '.join(left)}, which was not compared"
         )
