@@ -4,6 +4,7 @@ from benchmarks.harness import KBUILD, Context, Figure, cost_of
 from benchmarks.published import environment, scanned
 
 ROUNDS = 5
+GPUS = ("A100", "H100", "B200")
 _MAY_REFUSE = ("sh", "-c", '"$@"; test $? -le 1', "sh")
 
 
@@ -21,4 +22,9 @@ def measure(context: Context) -> list[Figure]:
         method = f"{mine:.2f} against {other:.2f} s on {subject}, best of {ROUNDS}"
         figures.append(Figure(f"the scan against ldd -r, {clock} time", mine / other, method, 1))
     peak = max(cost.peak_mb for cost in ours)
-    return [*figures, Figure("its peak memory in MB", peak, "resident, mapped pages included", 500)]
+    judging = cost_of([*_MAY_REFUSE, *commands[0], *(f"--gpu={gpu}" for gpu in GPUS)])
+    return [
+        *figures,
+        Figure("its peak memory in MB", peak, "resident, mapped pages included", 500),
+        Figure("the same with three GPUs", judging.peak_mb, f"in {judging.cpu:.0f} CPU-s", 500),
+    ]

@@ -1,14 +1,18 @@
 """`inspect --env` on a venv and a conda prefix, whose own programs are asked too."""
 
 import json
+import re
 import shutil
+import sys
 
 import pytest
 
 import kbuild
+from kbuild.binary.fatbin import FATBIN_MAGIC
 from tests.inspection.environments import RELEASE, Conda, Venv, library, opener, write
 from tests.support.fatbins import container, link_library
 from tests.support.manual import blocks, page
+from tests.support.programs import run
 from tests.support.wheels import write_wheel
 
 OLD_CALL, NEW_CALL = "_ZN3c104cuda9SetDeviceEi", "_ZN3c104cuda9SetDeviceEa"
@@ -276,6 +280,20 @@ class TestEverything:
         )
         assert (outcome.status, outcome.kinds) == (1, ["UnsupportedTarget"] * 2)
         assert list(outcome.json["packages"][0]["runs"].values()) == ["no", "no", "yes"]
+
+    def test_damaged_gpu_code_is_no_yes(self, env, cli):
+        ops = link_library(env.site / "ops.so", container("sm_90"))
+        ops.write_bytes(ops.read_bytes().replace(FATBIN_MAGIC + b"\1", FATBIN_MAGIC + b"\7"))
+        outcome = cli("inspect", "--env", env.prefix, "--gpu=H100", "--json")
+        assert (outcome.status, outcome.kinds) == (1, ["InvalidArtifact"])
+        assert "fatbin of version 7" in outcome.json["libraries"][0]["reason"]
+
+    def test_a_large_library_does_not_stay_in_memory(self, env):
+        source = 'asm(".section .rodata; .fill 200 << 20; .text");'
+        library(env.site / "ops.so", uses=["cudaFree"], source=source)
+        scan = f"import kbuild; kbuild.inspect(env='{env.prefix}', gpus='H100')"
+        status = run(sys.executable, "-c", f"{scan}; print(open('/proc/self/status').read())")
+        assert int(re.search(r"VmHWM:\s*(\d+)", status.stdout)[1]) < 150_000
 
     def test_nothing_is_run(self, env, tmp_path):
         mark = tmp_path / "ran"

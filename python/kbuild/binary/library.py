@@ -60,7 +60,7 @@ def read_library(data: Buffer, name: str, stored: int | None = None) -> Library:
     with blaming(name):
         file = read_host_file(memoryview(data))
         dynamic = read_dynamic(file)
-        fatbins, unreadable = find_gpu_code(file)
+        containers, opaque_images = read_containers(file, stored)
         return Library(
             is_library=dynamic.is_library,
             soname=dynamic.soname,
@@ -69,10 +69,17 @@ def read_library(data: Buffer, name: str, stored: int | None = None) -> Library:
             needed=dynamic.needed,
             symbol_versions=dynamic.symbol_versions,
             torch_symbols=tuple(filter(is_torch_symbol, dynamic.undefined)),
-            each_container=tuple(describe_containers(fatbins, Unpacker(stored or len(data)))),
-            opaque_images=unreadable + sum(fatbin.opaque for fatbin in fatbins),
+            each_container=containers,
+            opaque_images=opaque_images,
             notes=tuple(_notes(file)),
         )
+
+
+def read_containers(file: HostFile, stored: int | None = None) -> tuple[tuple[Container, ...], int]:
+    """In the file's order, and the number of images that are opaque."""
+    fatbins, unreadable = find_gpu_code(file)
+    containers = describe_containers(fatbins, Unpacker(stored or len(file.data)))
+    return tuple(containers), unreadable + sum(fatbin.opaque for fatbin in fatbins)
 
 
 def _notes(file: HostFile) -> Iterator[tuple[int, bytes]]:

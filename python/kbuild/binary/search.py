@@ -4,6 +4,7 @@ Section headers are no part of what is loaded, so they can neither hide code nor
 help only to tell nvcc's fatbins from those in ordinary data.
 """
 
+import mmap
 import re
 import struct
 from collections.abc import Iterator
@@ -37,6 +38,7 @@ _PTX_HEADER = re.compile(
 )
 _NUL = re.compile(rb"\0")
 _SEARCHED_AT_ONCE = 256 * 1024  # which stays in the processor's cache
+_RESIDENT_WINDOWS = 128
 
 
 class GpuCode(NamedTuple):
@@ -108,14 +110,15 @@ class _Search:
     def _take_fatbins(self, region: range) -> Iterator[range]:
         """Yields what lies between them."""
         taken = at = region.start
-        while found := _FATBIN.search(self._data, at, region.stop):
-            place, at = found.span()
-            size = self._take_fatbin(place, self._data[place : region.stop])
-            fatbin = self._fatbins.get(place)
-            self._count(len(fatbin.entries) + fatbin.opaque if fatbin else 1)
-            if size:
-                yield range(taken, place)
-                taken = at = place + size
+        for start, stop in _windows(self._data, FATBIN_MAGIC, region):
+            while found := _FATBIN.search(self._data, max(at, start), stop):
+                place, at = found.span()
+                size = self._take_fatbin(place, self._data[place : region.stop])
+                fatbin = self._fatbins.get(place)
+                self._count(len(fatbin.entries) + fatbin.opaque if fatbin else 1)
+                if size:
+                    yield range(taken, place)
+                    taken = at = place + size
         yield range(taken, region.stop)
 
     def _take_fatbin(self, place: int, data: memoryview) -> int:
@@ -187,9 +190,17 @@ def _awaits_link(fatbin: Fatbin) -> bool:
     return int.from_bytes(first_bytes(entry)[16:18], "little") == ET_REL
 
 
+def _windows(data: memoryview, mark: bytes, region: range) -> Iterator[tuple[int, int]]:
+    """Each mark lies whole in just one. A mapped file's pages are given back along the way."""
+    for count, start in enumerate(region[::_SEARCHED_AT_ONCE], 1):
+        yield start, min(start + _SEARCHED_AT_ONCE + len(mark) - 1, region.stop)
+        if count % _RESIDENT_WINDOWS == 0 and isinstance(data.obj, mmap.mmap) and data.readonly:
+            data.obj.madvise(mmap.MADV_DONTNEED)
+
+
 def _places(data: memoryview, mark: bytes, region: range) -> Iterator[int]:
-    for start in region[::_SEARCHED_AT_ONCE]:
-        chunk = bytes(data[start : min(start + _SEARCHED_AT_ONCE + len(mark) - 1, region.stop)])
+    for start, stop in _windows(data, mark, region):
+        chunk = bytes(data[start:stop])
         # Backwards, since CPython then searches twice as fast.
         found, at = [], len(chunk)
         while (at := chunk.rfind(mark, 0, at)) >= 0:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from msgspec.structs import asdict, replace
 
 from kbuild.binary.images import iter_kernels, kernel_names, stub_kernels
-from kbuild.binary.library import Library, read_library
+from kbuild.binary.library import Buffer, Library, read_containers, read_library
+from kbuild.binary.limits import blaming
 from kbuild.binary.linking import Needs
+from kbuild.binary.segments import read_host_file
 from kbuild.inspection.report import GpuVerdict, Kernel, KernelImage, LibraryReport
 from kbuild.inspection.sources import Found, is_library_name
 from kbuild.targets.floors import floors, is_torch_symbol, torch_dependency
-from kbuild.targets.gpu_code import Image
+from kbuild.targets.gpu_code import Image, merge_alike
 from kbuild.targets.gpus import Driver, Gpu, common_gpus
 from kbuild.targets.verdict import (
     Verdict,
@@ -22,20 +24,13 @@ from kbuild.targets.verdict import (
 
 
 def examine(
-    found: Found,
-    gpus: Sequence[Gpu],
-    driver: Driver | None,
-    with_kernels: bool,
-    *,
-    in_detail: bool = True,
+    found: Found, gpus: Sequence[Gpu], driver: Driver | None, with_kernels: bool
 ) -> LibraryReport:
-    """The details are the kernels that a GPU lacks or that do nothing, which take unpacking."""
     library = read_library(found.data, found.path, found.stored)
     containers = library.containers
     verdicts, matrix = [], []
     if any(container.has_kernels for container in containers):
-        on_gpu = _in_detail if in_detail else _in_brief
-        verdicts = [on_gpu(found, library, gpu, driver) for gpu in gpus]
+        verdicts = [_in_detail(found, library, gpu, driver) for gpu in gpus]
         if not gpus:
             matrix = [_in_brief(found, library, gpu, driver) for gpu in common_gpus()]
     return LibraryReport(
@@ -77,6 +72,21 @@ def outline(path: str, needs: Needs) -> LibraryReport:
         verdicts=(),
         matrix=(),
         kernels=None,
+    )
+
+
+def with_gpu_verdicts(
+    outlined: LibraryReport, data: Buffer, gpus: Sequence[Gpu], driver: Driver | None
+) -> LibraryReport:
+    """It names no export and no kernel: an environment has hundreds of thousands."""
+    with blaming(outlined.path):
+        each, opaque_images = read_containers(read_host_file(memoryview(data)))
+    containers, verdicts = merge_alike(each), []
+    for gpu in gpus if any(container.has_kernels for container in containers) else ():
+        verdict = wrong_processor(outlined.machine, gpu) or judge(containers, gpu, driver)
+        verdicts.append(GpuVerdict(gpu=str(gpu), **asdict(verdict)))
+    return replace(
+        outlined, containers=containers, opaque_images=opaque_images, verdicts=tuple(verdicts)
     )
 
 

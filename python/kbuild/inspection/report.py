@@ -10,10 +10,9 @@ from kbuild.targets.verdict import BEST_FIRST, Runs
 
 Loads = Literal["yes", "no", "unknown"]
 
-_OF_GPU_CODE = (
-    *("toolkit", "exports", "images", "relocatable_images", "opaque_images", "containers"),
-    *("verdicts", "matrix", "kernels", "warnings"),
-)
+# What the scan of a whole environment never reads, and what it reads only when asked about a GPU.
+_DETAILS = ("toolkit", "exports", "images", "relocatable_images", "matrix", "kernels", "warnings")
+_GPU_CODE = ("opaque_images", "containers", "verdicts")
 
 
 class GpuVerdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -130,7 +129,7 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
     skipped: tuple[Skipped, ...]
     failures: tuple[KbuildError, ...] = ()  # for those of `skipped` that ought to have been read
     environment: str | None = None
-    read_gpu_code: bool = True  # in a whole environment, only for the GPUs asked about
+    is_a_scan: bool = False  # of a whole environment
 
     @property
     def packages(self) -> list[PackageReport]:
@@ -162,7 +161,7 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         facts: dict[str, Any] = msgspec.to_builtins(msgspec.structs.replace(self, failures=()))
         del facts["failures"]  # they are among the errors
-        absent = [] if facts.pop("read_gpu_code") else list(_OF_GPU_CODE)
+        absent = [*_DETAILS, *(() if self.gpus else _GPU_CODE)] if facts.pop("is_a_scan") else []
         if self.environment is None:
             del facts["environment"]
             absent += LoadVerdict._fields
@@ -172,10 +171,11 @@ class Inspection(msgspec.Struct, frozen=True, kw_only=True):
             for name in absent:
                 del its_facts[name]
         if self.gpus:
+            unread = {one.path: one.reason for one in self.skipped}
             for library, its_facts in zip(self.libraries, facts["libraries"], strict=True):
                 worst = library.worst
                 its_facts["runs"] = library.runs
-                its_facts["reason"] = worst.reason if worst else _no_verdict(library)
+                its_facts["reason"] = worst.reason if worst else _no_verdict(library, unread)
                 its_facts["remedy"] = worst.remedy if worst else ""
         return facts
 
@@ -204,7 +204,9 @@ def _all_run(answers: set[Runs]) -> Runs | None:
     return max(answers, key=BEST_FIRST.index, default=None)
 
 
-def _no_verdict(library: LibraryReport) -> str:
+def _no_verdict(library: LibraryReport, unread: dict[str, str]) -> str:
+    if library.path in unread:
+        return unread[library.path]
     if library.opaque_images:
         return "none of its GPU code can be read as SASS or PTX"
     return "no CUDA kernels were found in it"

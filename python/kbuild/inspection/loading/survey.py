@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kbuild.errors import InvalidArtifact, UnreadableInput
-from kbuild.inspection.examine import examine, outline
+from kbuild.inspection.examine import outline, with_gpu_verdicts
 from kbuild.inspection.loading.environment import Environment
 from kbuild.inspection.loading.tree import ElfFile
 from kbuild.inspection.report import Inspection, LibraryReport, Skipped
@@ -20,7 +20,7 @@ def survey(
 ) -> Inspection:
     """GPU code is most of an environment's bytes, and is read only for the GPUs asked about."""
     environment = Environment(prefix, library_path)
-    reports, skipped = {}, []
+    reports, skipped, failures = {}, [], []
     for path, file in sorted(environment.scan(), key=lambda found: found[0]):
         name = environment.name(path)
         if isinstance(file, InvalidArtifact):
@@ -29,17 +29,18 @@ def survey(
         reports[path] = outline(name, file.needs)
         if gpus:
             try:
-                found = Found(name, map_file(file.path))
-                reports[path] = examine(found, gpus, driver, with_kernels=False, in_detail=False)
+                reports[path] = with_gpu_verdicts(reports[path], map_file(file.path), gpus, driver)
             except (InvalidArtifact, UnreadableInput) as error:
                 skipped.append(Skipped(name, error.reason))
+                failures.append(InvalidArtifact(name, error.reason))
     return Inspection(
         gpus=tuple(map(str, gpus)),
         driver=str(driver) if driver else None,
         libraries=tuple(_with_verdicts(environment, reports).values()),
         skipped=tuple(skipped),
+        failures=tuple(failures),
         environment=str(prefix),
-        read_gpu_code=bool(gpus),
+        is_a_scan=True,
     )
 
 
