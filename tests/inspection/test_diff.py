@@ -4,6 +4,9 @@ import pytest
 
 import kbuild
 from kbuild.bundle.note import CallRecord, note_statement
+from kbuild.cli.diff import _kernels
+from kbuild.inspection.changes.report import Change
+from tests.inspection.environments import library as plain_library
 from tests.support.bundles import (
     FILES,
     make_bundle,
@@ -222,6 +225,69 @@ def test_a_wheels_platform(tmp_path, library, old, new, breaking):
     members = {"a.so": library()}
     wheels = (write_wheel(tmp_path / f"a-1-py3-none-{tag}.whl", members) for tag in (old, new))
     assert of_kind("needs", kbuild.diff(*wheels)) == {"platform": (old, new, breaking)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "breaking"),
+    [
+        ("cp39-abi3", "cp312-abi3", True),
+        ("py3-none", "cp312-cp312", True),
+        ("cp313-cp313t", "cp39-abi3", True),
+        ("pp310-pypy310_pp73", "cp39-abi3", True),
+        ("cp312-cp312", "cp39-abi3", False),
+    ],
+)
+def test_a_wheels_python(tmp_path, library, old, new, breaking):
+    members = {"a.so": library()}
+    wheels = (write_wheel(tmp_path / f"a-1-{tag}-any.whl", members) for tag in (old, new))
+    assert of_kind("needs", kbuild.diff(*wheels)) == {"python tag": (old, new, breaking)}
+
+
+def test_a_second_download_has_the_same_tags(tmp_path, library):
+    names = (f"a-1-py3-none-linux_x86_64{number}.whl" for number in ("", " (1)"))
+    assert kbuild.diff(*(write_wheel(tmp_path / name, {"a.so": library()}) for name in names)).same
+
+
+def test_a_kernel_is_not_named_for_its_return_type():
+    kernel = "std::enable_if<(4)>(0), void>::type vllm::norm<float, 4>(float*)"
+    changes = [Change("kernel", kernel, None, {"sm_80": "0"})] * 11
+    assert list(_kernels(changes)) == [(False, "added vllm::norm, 11 instances")]
+
+
+def test_an_export_that_moves_to_another_version(diff, tmp_path):
+    def link(versions):
+        return plain_library(tmp_path / "lib.so", has="fg", versions=versions).read_bytes()
+
+    old, new = link({"V1": "f; g"}), link({"V1": "g", "V2": "f"})
+    assert of_kind("export", diff(old, new))["f"] == (["V1"], ["V2"], True)
+    assert not diff(link(None), old).breaking
+
+
+def test_an_executable_stack(diff, library):
+    old, new = (library("int demo;", f"-Wl,-z,{kind}") for kind in ("noexecstack", "execstack"))
+    assert of_kind("needs", diff(old, new)) == {"executable stack": (None, "needed", True)}
+    assert not diff(new, old).breaking
+
+
+def test_a_carried_library_that_is_no_longer_reached(diff, tmp_path):
+    helper = plain_library(tmp_path / "libh.so")
+
+    def wheel(runpath, folder):
+        ops = plain_library(tmp_path / "ops.so", helper, runpath=runpath)
+        return {"a/ops.so": ops.read_bytes(), f"{folder}/libh.so": helper.read_bytes()}
+
+    old = wheel("$ORIGIN/../a.libs", "a.libs")
+    lost = {"run path to libh.so": ("$ORIGIN/../a.libs", None, True)}
+    for new in (wheel(None, "a.libs"), wheel("$ORIGIN/../a.libs", "a/lib")):
+        assert of_kind("needs", diff(old, new)) == lost
+    assert not diff(old, wheel("${ORIGIN}/lib", "a/lib")).breaking
+
+
+def test_a_module_that_moves(diff, library):
+    module = library("void PyInit__C(void) {}")
+    moved = diff({"a/_C.so": module}, {"b/_C.so": module})
+    assert of_kind("export", moved) == {"path": ("a/_C.so", "b/_C.so", True)}
+    assert diff({"a-1.data/platlib/a/_C.so": module}, {"a/_C.so": module}).same
 
 
 def test_libraries_are_matched_across_hashes_and_versions(diff, library):

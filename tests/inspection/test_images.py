@@ -3,6 +3,7 @@
 import pytest
 
 from tests.inspection.environments import TRIPLET, Image, library, write
+from tests.support.wheels import write_wheel
 
 
 @pytest.fixture
@@ -24,6 +25,24 @@ def test_its_own_glibc_decides(tmp_path, system):
     report = image.verdict(ops)
     assert missing(report) == ["GLIBC_2.28"]
     assert report.causes[0].reason.endswith(f"/{system}/libc.so.6 goes up to GLIBC_2.17")
+
+
+@pytest.mark.parametrize(
+    ("tag", "loads"),
+    [
+        ("manylinux2014", "yes"),
+        ("linux", "yes"),
+        ("manylinux_2_40", "yes"),
+        ("manylinux_2_41", "no"),
+        ("musllinux_1_2", "no"),
+    ],
+)
+def test_a_wheels_platform_tag(image, tag, loads):
+    banner = 'char banner[] = "GNU C Library (GNU libc) stable release version 2.40.";'
+    library(image.system / "libc.so.6", versions={"GLIBC_2.39": "*"}, source=banner)
+    wheel = image.elsewhere / f"ops-1-py3-none-{tag}_{TRIPLET.partition('-')[0]}.whl"
+    write_wheel(wheel, {"ops.so": library(image.elsewhere / "ops.so").read_bytes()})
+    assert image.verdict(wheel).loads == loads
 
 
 def test_nothing_of_this_machine_is_found(image, monkeypatch):

@@ -6,8 +6,8 @@ from pathlib import Path
 from kbuild.bundle.places import read_steadily
 from kbuild.errors import InvalidArtifact, InvalidUsage, KbuildError, UnreadableInput
 from kbuild.inspection.examine import examine
-from kbuild.inspection.report import Inspection, Skipped
-from kbuild.inspection.sources import Found, Unread, failed, find_libraries
+from kbuild.inspection.report import Inspection, LibraryReport, Skipped
+from kbuild.inspection.sources import Found, Unread, read_each
 from kbuild.locations import StrPath
 from kbuild.targets.gpus import Driver, Gpu, parse_driver, parse_gpu
 
@@ -60,20 +60,13 @@ def _inspect(
     kernels: bool,
     on_library: Callable[[Found], None] = lambda found: None,
 ) -> Inspection:
-    libraries, unread = [], []
+    def read(found: Found) -> LibraryReport:
+        library = examine(found, chosen, under, kernels)
+        on_library(found)
+        return library
+
     try:
-        for found in find_libraries(path):
-            if not isinstance(found, Found):
-                unread.append(found)
-                continue
-            try:
-                library = examine(found, chosen, under, kernels)
-                on_library(found)
-                libraries.append(library)
-            except InvalidArtifact as error:
-                if found.path == str(path):
-                    raise
-                unread.append(failed(found.path, error))
+        libraries, unread = read_each(path, read)
     except InvalidArtifact as error:
         raise _as_reported(error, path) from error
 

@@ -34,6 +34,7 @@ _INVISIBLE = (1, 2)  # INTERNAL, HIDDEN
 _DF_1_NOOPEN, _DF_1_PIE = 0x40, 0x8000000
 _VER_FLG_WEAK = 2
 VERSION_NUMBER = 0x7FFF  # the bit above it hides a version
+NO_VERSION = 1  # which stands for the file itself
 _NOTHING = memoryview(b"")
 
 # The links of the chains of versions. Each ends with the distance to the next.
@@ -46,6 +47,7 @@ class Export(msgspec.Struct, frozen=True, order=True):
     name: str
     is_function: bool
     binding: Binding
+    version: str = ""
 
 
 class NeededVersion(NamedTuple):
@@ -153,7 +155,7 @@ def needed_versions(tables: DynamicTables, names: Strings) -> list[NeededVersion
 
 
 def defined_versions(tables: DynamicTables, names: Strings) -> dict[int, str]:
-    """By their numbers. Number 1 stands for the file itself."""
+    """By their numbers."""
     if "DT_VERDEF" not in tables.values:
         return {}
     chain = _chain(tables, _VERDEF, tables.values["DT_VERDEF"])
@@ -169,6 +171,9 @@ def _symbols(tables: DynamicTables, names: Strings) -> tuple[list[Export], list[
     total = max(hashed.symbols if hashed else 0, _last_relocated_symbol(tables) + 1)
     limits.check_limit(total, limits.SYMBOLS, "dynamic symbols")
     rows = SYMBOL.iter_unpack(tables.table("DT_SYMTAB", total * SYMBOL.size))
+    versions = defined_versions(tables, names)
+    versions.pop(NO_VERSION, None)
+    numbers = (tables.table("DT_VERSYM", total * 2) if versions else _NOTHING).cast("H")
     exports, undefined = [], []
     for index, (name, info, visibility, section, value) in enumerate(rows):
         binding, kind = _BINDINGS.get(info >> 4), info & 0xF
@@ -182,7 +187,9 @@ def _symbols(tables: DynamicTables, names: Strings) -> tuple[list[Export], list[
             and hashed
             and hashed.finds(spelling := names.raw(name), index)
         ):
-            exports.append(Export(spelling.decode(errors="replace"), kind in _FUNCTIONS, binding))
+            text = spelling.decode(errors="replace")
+            version = versions.get(numbers[index] & VERSION_NUMBER, "") if numbers else ""
+            exports.append(Export(text, kind in _FUNCTIONS, binding, version))
     return exports, undefined
 
 

@@ -13,6 +13,7 @@ import msgspec
 
 from kbuild.binary import limits
 from kbuild.binary.dynamic import (
+    NO_VERSION,
     RELOCATION,
     SYMBOL,
     VERSION_NUMBER,
@@ -28,7 +29,7 @@ from kbuild.binary.segments import PT_GNU_STACK, PT_INTERP, PT_TLS, HostFile
 
 _DF_STATIC_TLS, _DF_1_NODEFLIB = 0x10, 0x800
 _GLOBAL = 1
-_NO_VERSION, _OLDEST_VERSION = 1, 2
+_OLDEST_VERSION = 2
 _PATH_BYTES = 4096
 
 
@@ -128,7 +129,7 @@ class Definitions:
         copied = {version.number: version.name for version in needs.versions}
         self._version_names = copied | defined
         self.has_version_table = bool(self._numbers and self._version_names)
-        self._version_names.pop(_NO_VERSION, None)
+        self._version_names.pop(NO_VERSION, None)
 
     def mentions(self, text: bytes) -> bool:
         return text in self._names

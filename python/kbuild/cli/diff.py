@@ -20,6 +20,7 @@ _SHOWN = 10  # lines of one kind, for one library
 _NAME_WIDTH = 110
 _DIGEST = re.compile(r"\b([0-9a-f]{12})[0-9a-f]{52}\b")
 _COSTS = ("spills", "registers", "shared", "stack")  # the dearest first
+_RETURN_TYPE = re.compile(r"\A(void|(\w+::)*enable_if<.*?>::type) ")
 _ANONYMOUS = "(anonymous namespace)::"
 
 
@@ -146,7 +147,7 @@ def _value(value: Any) -> str:
 
 
 def _bare(kernel: str) -> str:
-    return kernel.removeprefix("void ").replace(_ANONYMOUS, "")
+    return _RETURN_TYPE.sub("", kernel).replace(_ANONYMOUS, "")
 
 
 def _short(kernel: str) -> str:

@@ -5,9 +5,9 @@ import mmap
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from kbuild.binary import limits
 from kbuild.binary.fatbin import FATBIN_MAGIC
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from zipfile import ZipInfo
 
     from kbuild.binary.archive import Archive
+
+_Read = TypeVar("_Read")
 
 _HEAD = 512  # bytes that tell what a file is
 _LIBRARY_NAME = re.compile(r"\.so(\.[0-9][0-9A-Za-z.]*)?\Z")
@@ -62,7 +64,23 @@ def failed(name: str, error: InvalidArtifact | UnreadableInput) -> Unread:
     return Unread(name, error.reason, error if is_library_name(name) else None)
 
 
-def find_libraries(path: Path) -> Iterator[Found | Unread]:
+def read_each(path: Path, read: Callable[[Found], _Read]) -> tuple[list[_Read], list[Unread]]:
+    """Damage is raised for a lone library, and listed for one among others."""
+    results, unread = [], []
+    for found in _find_libraries(path):
+        if isinstance(found, Unread):
+            unread.append(found)
+            continue
+        try:
+            results.append(read(found))
+        except InvalidArtifact as error:
+            if found.path == str(path):
+                raise
+            unread.append(failed(found.path, error))
+    return results, unread
+
+
+def _find_libraries(path: Path) -> Iterator[Found | Unread]:
     if path.is_dir():
         return _in_folder(path)
     data = map_file(path)

@@ -1,6 +1,7 @@
 """Platform tags: which one libraries earn, and whether they keep what a wheel's tags promise."""
 
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,7 @@ MATCH_THE_TAG = "use a wheel whose libraries match its tag"
 _LINUX = re.compile(r"(linux|(?:many|musl)linux_[0-9]{1,4}_[0-9]{1,4}|manylinux[0-9]{1,4})_(\w+)")
 _NUMBERED = re.compile(r"[0-9]{1,6}(\.[0-9]{1,6})*")
 _OLD_NAMES = {"1": "_2_5", "2010": "_2_12", "2014": "_2_17"}  # from PEP 600
+_ENDING = re.compile(r"( ?\([0-9]+\))?\.whl\Z")  # a browser numbers a second download
 _PARTS_OF_A_NAME = 5  # name, version and three tags
 
 _FAMILIES = ("GLIBC", "GLIBCXX", "CXXABI", "GCC")
@@ -42,9 +44,32 @@ def policies(machine: str) -> dict[str, dict[str, str]]:
 
 def platforms_in_name(file_name: str) -> tuple[str, ...]:
     """Installers choose by these. A name that is no wheel's promises nothing."""
-    parts = file_name.removesuffix(".whl").split("-")
-    is_wheel = file_name.endswith(".whl") and len(parts) >= _PARTS_OF_A_NAME
-    return tuple(parts[-1].lower().split(".")) if is_wheel else ()
+    tags = _tags_in_name(file_name)
+    return tuple(tags[-1].lower().split(".")) if tags else ()
+
+
+def python_in_name(file_name: str) -> str:
+    """Such as `cp39-abi3`, or nothing."""
+    return "-".join(_tags_in_name(file_name)[:2])
+
+
+def installs_on_python(python_tags: str, release: str) -> bool:
+    """Of a CPython, such as 3.12, or 3.13t where it is free-threaded."""
+    from packaging import tags
+
+    version, abi = (3, int(release[2:].rstrip("t"))), f"cp{release.replace('.', '')}"
+    taken = {
+        *tags.cpython_tags(version, [abi], ["any"]),
+        *tags.compatible_tags(version, abi.rstrip("t"), ["any"]),
+    }
+    pairs = itertools.product(*(each.split(".") for each in python_tags.split("-")))
+    return any(tags.Tag(python, its_abi, "any") in taken for python, its_abi in pairs)
+
+
+def installs_on_glibc(platforms: Sequence[str], machine: str, glibc: tuple[int, ...]) -> bool:
+    hosts = oldest_hosts(platforms)
+    kinds = ("any", f"linux_{machine}", f"manylinux_{machine}")
+    return any(hosts[kind] <= glibc for kind in kinds if kind in hosts)
 
 
 def wrong_platform(platforms: Sequence[str], machine: str) -> str | None:
@@ -114,6 +139,11 @@ def is_nvidias(soname: str) -> bool:
     """These come with the driver or in wheels of their own: auditwheel's `--exclude`."""
     in_a_wheel = wheels_of(soname) or _OTHER_CUDA_LIBRARY.fullmatch(soname)
     return bool(in_a_wheel) or is_of_the_driver(soname)
+
+
+def _tags_in_name(file_name: str) -> list[str]:
+    parts = _ENDING.sub("", file_name).split("-")
+    return parts[-3:] if file_name.endswith(".whl") and len(parts) >= _PARTS_OF_A_NAME else []
 
 
 def _is_allowed(symbol_version: str, ceilings: dict[str, str]) -> bool:

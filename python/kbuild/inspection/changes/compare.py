@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from msgspec.structs import replace
 
 from kbuild.errors import InvalidArtifact
-from kbuild.inspection.changes.demands import gpu_changes, host_changes, platform_changes
+from kbuild.inspection.changes.demands import gpu_changes, host_changes, tag_changes
 from kbuild.inspection.changes.interface import (
     export_changes,
     input_changes,
@@ -26,8 +26,7 @@ def compare(old: Side, new: Side) -> Difference:
     comparison = _Comparison(old, new)
     if old.statement and new.statement:
         comparison.changes += product_changes(old.statement, new.statement)
-    platforms = (side.binaries[0].found.platforms for side in (old, new))
-    comparison.changes += platform_changes(*platforms)
+    comparison.changes += tag_changes(old.name, new.name)
     for before, after in pairs(old, new):
         comparison.add(before, after)
     return Difference(tuple(comparison.changes), tuple(comparison.unread))

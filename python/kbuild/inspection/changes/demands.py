@@ -7,7 +7,14 @@ from functools import cache
 
 from kbuild.binary.digests.parts import with_stable_names
 from kbuild.binary.images import CUB_PROBE, kernel_names
-from kbuild.bundle.wheels.tags import is_system_library, oldest_hosts, oldest_versions
+from kbuild.bundle.wheels.tags import (
+    installs_on_python,
+    is_system_library,
+    oldest_hosts,
+    oldest_versions,
+    platforms_in_name,
+    python_in_name,
+)
 from kbuild.inspection.changes.interface import differing
 from kbuild.inspection.changes.report import Change
 from kbuild.inspection.changes.sides import Binary, Side, without_hash
@@ -21,7 +28,10 @@ _GPUS = {str(Arch(number)): Gpu(Arch(number)) for number in CAPABILITIES}
 _GPUS["later GPUs"] = Gpu(Arch(max(CAPABILITIES) // 10 * 10 + 10))  # which only PTX reaches
 _SERVED = {"no": 0, "partly": 1, "jit": 2, "yes": 2}
 
+_PYTHONS = [f"3.{minor}" for minor in range(8, 30)] + [f"3.{minor}t" for minor in range(13, 30)]
+
 _VERSION = re.compile(r"(.+?)_([0-9]{1,6}(?:\.[0-9]{1,6}){0,4})")
+_ORIGIN = re.compile(r"\$ORIGIN|\$\{ORIGIN\}")
 _PYTHON = re.compile(r"\.((?:cpython-|pypy)[0-9a-z]+|abi3)[\w-]*\.so\Z")
 
 
@@ -52,9 +62,17 @@ def host_changes(old: Binary | None, new: Binary, sides: tuple[Side, Side]) -> I
     if machine not in (machines := sorted({binary.library.machine for binary in olds})):
         yield Change("needs", "machine", machines[0], machine, breaking=True)
 
-    for name, was, now in differing(_needed(olds, sides[0]), _needed([new], sides[1])):
+    needed = _needed([new], sides[1])
+    for name, was, now in differing(_needed(olds, sides[0]), needed):
         if old or now:
             yield Change("needs", name, was, now, now == "needed" and not is_system_library(name))
+
+    for name, folder in _reached(old, sides[0]).items() if old else ():
+        if needed.get(name) == "carried" and name not in _reached(new, sides[1]):
+            yield Change("needs", f"run path to {name}", folder, None, breaking=True)
+
+    if new.needs.executable_stack and not any(one.needs.executable_stack for one in olds):
+        yield Change("needs", "executable stack", None, "needed", breaking=True)
 
     everywhere = oldest_versions(machine)
     for family, was, now in differing(_versions(olds, sides[0]), _versions([new], sides[1])):
@@ -73,8 +91,17 @@ def host_changes(old: Binary | None, new: Binary, sides: tuple[Side, Side]) -> I
         yield Change("needs", "python", was, now, breaking=now not in (None, "abi3"))
 
 
-def platform_changes(old: Sequence[str], new: Sequence[str]) -> Iterator[Change]:
-    """Of two wheels' tags, by which an installer chooses."""
+def tag_changes(old: str, new: str) -> Iterator[Change]:
+    """Of two wheels' names, by which an installer chooses."""
+    yield from _platform_changes(platforms_in_name(old), platforms_in_name(new))
+    was, now = python_in_name(old), python_in_name(new)
+    if was and now and was != now:
+        served = [release for release in _PYTHONS if installs_on_python(was, release)]
+        kept = served and all(installs_on_python(now, release) for release in served)
+        yield Change("needs", "python tag", was, now, breaking=not kept)
+
+
+def _platform_changes(old: Sequence[str], new: Sequence[str]) -> Iterator[Change]:
     if old and new and set(old) != set(new):
         hosts = oldest_hosts(new)
         kept = all(
@@ -120,6 +147,18 @@ def _needed(binaries: Iterable[Binary], side: Side) -> dict[str, str]:
         without_hash(name): "carried" if name in carried else "needed"
         for binary in binaries
         for name in binary.library.needed
+    }
+
+
+def _reached(binary: Binary, side: Side) -> dict[str, str]:
+    """The libraries of its own side that its run path leads to, each with that folder."""
+    origin = posixpath.join(".", posixpath.dirname(binary.place))
+    folders = (binary.needs.runpath or binary.needs.rpath or "").split(":")
+    return {
+        without_hash(name): folder
+        for folder in folders
+        for name in binary.library.needed
+        if posixpath.normpath(f"{_ORIGIN.sub(lambda _: origin, folder)}/{name}") in side.places
     }
 
 

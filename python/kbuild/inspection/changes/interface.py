@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from kbuild.bundle.layout import is_accompanying
 from kbuild.calls.declaration import Declaration, Scalar
 from kbuild.calls.parser import parse
 from kbuild.inspection.changes.report import Change
-from kbuild.inspection.changes.sides import Binary, without_hash
+from kbuild.inspection.changes.sides import Binary, stem_of, without_hash
 from kbuild.trust.statement import Statement
 
 # With -rdc, each source file gives such symbols, which hold a hash of its path.
@@ -28,6 +30,12 @@ def export_changes(old: Binary | None, new: Binary | None) -> Iterator[Change]:
             yield Change("export", name, before, after, breaking=before is not None)
     for name, before, after in differing(_exports(old), _exports(new)):
         yield Change("export", name, before, after, breaking=before is not None)
+    if old and new:
+        yield from _version_changes(old, new)
+        # Only two wheels are installed to the same place.
+        if old.found.stored and new.found.stored and stem_of(old.place) != stem_of(new.place):
+            is_module = any(name.startswith("PyInit_") for name in _exports(old))
+            yield Change("export", "path", old.place, new.place, breaking=is_module)
 
 
 def signature_changes(old: Binary, new: Binary) -> Iterator[Change]:
@@ -72,6 +80,18 @@ def _exports(binary: Binary | None) -> dict[str, str]:
         for each in (binary.library.exports if binary else ())
         if not each.name.startswith(_NVCCS_OWN)
     }
+
+
+def _version_changes(old: Binary, new: Binary) -> Iterator[Change]:
+    """A program asks for an export under the version that it had at link time."""
+    for name, before, after in differing(_versions(old), _versions(new)):
+        if before and after and before - after - {"unversioned"}:
+            yield Change("export", name, sorted(before), sorted(after), breaking=True)
+
+
+def _versions(binary: Binary) -> dict[str, set[str]]:
+    by_name = groupby(binary.library.exports, attrgetter("name"))
+    return {name: {each.version or "unversioned" for each in alike} for name, alike in by_name}
 
 
 def _declaration_changes(name: str, old: str | None, new: str | None) -> Iterator[Change]:

@@ -12,15 +12,18 @@ from pathlib import Path
 from kbuild.binary.archive import open_archive
 from kbuild.binary.digests.host import loaded_digest
 from kbuild.binary.library import Library, read_library
-from kbuild.binary.limits import MIB
+from kbuild.binary.limits import MIB, blaming
+from kbuild.binary.linking import Needs, read_needs
+from kbuild.binary.segments import read_host_file
 from kbuild.bundle.note import UnitNotes, decode_notes, library_name
 from kbuild.errors import InvalidArtifact, KbuildError, UnreadableInput
 from kbuild.files.sets import FileSet
-from kbuild.inspection.sources import Found, Unread, failed, find_libraries
+from kbuild.inspection.sources import Found, Unread, failed, read_each
 from kbuild.trust.envelope import read_envelope
 from kbuild.trust.statement import ATTESTATION, Statement, decode_statement
 
 _AUDITWHEELS_HASH = re.compile(r"-[0-9a-f]{8}(?=[.-])")
+_WHEEL_DATA = re.compile(r"\A[^/]+\.data/(purelib|platlib)/")
 _VERSIONS = re.compile(r"(\.(cpython-|pypy|abi3)[\w-]*)?\.so(\.[0-9][\w.]*)?\Z")
 
 
@@ -31,11 +34,17 @@ class Binary:
     found: Found
     digest: str
     library: Library
+    needs: Needs
     unit: UnitNotes | None  # if kbuild built it
 
     @property
     def path(self) -> str:
         return self.found.path
+
+    @property
+    def place(self) -> str:
+        """Its path once it is installed."""
+        return _WHEEL_DATA.sub("", self.path)
 
     @property
     def images(self) -> list[str]:
@@ -44,10 +53,23 @@ class Binary:
 
 @dataclass
 class Side:
-    binaries: list[Binary] = field(default_factory=list)
-    unread: list[Unread] = field(default_factory=list)
+    name: str
+    binaries: list[Binary]
+    unread: list[Unread]
     unread_digests: dict[str, str] = field(default_factory=dict)  # of those that are not damaged
     statement: Statement | None = None  # of the bundle that it is or carries
+
+    @cached_property
+    def places(self) -> set[str]:
+        """Where its libraries are found. In a folder, a link gives one the name of its SONAME."""
+        return {
+            place
+            for one in self.binaries
+            for place in (
+                one.place,
+                posixpath.join(posixpath.dirname(one.place), one.library.soname or ""),
+            )
+        }
 
     @cached_property
     def exported(self) -> set[str]:
@@ -59,18 +81,8 @@ Pair = tuple[Binary | None, Binary | None]
 
 def read_side(path: Path) -> Side:
     """Raises `UnreadableInput` where there is no library at all to compare."""
-    side = Side()
     try:
-        for found in find_libraries(path):
-            if isinstance(found, Unread):
-                side.unread.append(found)
-                continue
-            try:
-                side.binaries.append(_binary(found))
-            except InvalidArtifact as error:
-                if found.path == str(path):
-                    raise
-                side.unread.append(failed(found.path, error))
+        side = Side(path.name, *read_each(path, _binary))
         if not side.binaries:
             such_as = "".join(f" ({one.path}: {one.reason})" for one in side.unread[:1])
             raise UnreadableInput(str(path), f"it has no library that can be read{such_as}")
@@ -106,15 +118,16 @@ def without_hash(name: str) -> str:
     return _AUDITWHEELS_HASH.sub("", name)
 
 
-def _stem(path: str) -> str:
+def stem_of(path: str) -> str:
+    """Less all that changes from one release of a library to the next."""
     return _VERSIONS.sub("", without_hash(path))
 
 
 _LIKENESSES: Sequence[Callable[[Binary], str | None]] = (
-    lambda binary: binary.path,
-    lambda binary: _stem(binary.path),
-    lambda binary: _stem(posixpath.basename(binary.path)),
-    lambda binary: _stem(binary.library.soname or ""),
+    lambda binary: binary.place,
+    lambda binary: stem_of(binary.place),
+    lambda binary: stem_of(posixpath.basename(binary.path)),
+    lambda binary: stem_of(binary.library.soname or ""),
 )
 
 
@@ -124,15 +137,17 @@ def _by_unique(key: Callable[[Binary], str | None], binaries: list[Binary]) -> d
 
 
 def _known_to_be_absent(binaries: list[Binary], other: Side) -> list[Binary]:
-    unread = {_stem(posixpath.basename(one.path)) for one in other.unread if one.error}
-    return [one for one in binaries if _stem(posixpath.basename(one.path)) not in unread]
+    unread = {stem_of(posixpath.basename(one.path)) for one in other.unread if one.error}
+    return [one for one in binaries if stem_of(posixpath.basename(one.path)) not in unread]
 
 
 def _binary(found: Found) -> Binary:
     library = read_library(found.data, found.path, found.stored)
     unit = decode_notes(library.notes, found.path) if library.notes else None
+    with blaming(found.path):
+        needs = read_needs(read_host_file(memoryview(found.data)))
     kept = found if library.each_container else found._replace(data=b"")
-    return Binary(kept, loaded_digest(found.data), library, unit)
+    return Binary(kept, loaded_digest(found.data), library, needs, unit)
 
 
 def _read_the_rest(side: Side, files: FileSet) -> None:

@@ -9,6 +9,12 @@ from typing import NamedTuple
 
 from kbuild.binary.demangle import demangle
 from kbuild.bundle.wheels.cuda_wheels import is_of_the_driver, wheels_of
+from kbuild.bundle.wheels.tags import (
+    installs_on_glibc,
+    installs_on_python,
+    platforms_in_name,
+    python_in_name,
+)
 from kbuild.errors import InvalidArtifact, InvalidUsage, UnreadableInput
 from kbuild.inspection.loading.causes import Diagnosis, is_doubt
 from kbuild.inspection.loading.interpreter import Interpreter, uses_torch
@@ -18,6 +24,7 @@ from kbuild.inspection.loading.pythons import Python, prefix_around, pythons_at,
 from kbuild.inspection.loading.system import System
 from kbuild.inspection.loading.tree import ElfFile, Tree
 from kbuild.inspection.report import Cause, LoadVerdict, Missing
+from kbuild.targets.releases import dotted
 
 _MARKS_OF_A_ROOT = ("etc/os-release", "usr/lib/os-release", "etc/ld.so.conf", "etc/ld.so.cache")
 _NOT_PART_OF_AN_IMAGE = ("proc", "sys", "dev")
@@ -151,9 +158,15 @@ class Environment:
         )
 
     def _refusals(self, path: Path, interpreter: Interpreter, package: Package) -> Iterator[Cause]:
-        """What keeps Python from ever handing it to the loader."""
-        python = interpreter.python
-        if tag := python.refuses_wheel(self._wheel):
+        """What keeps pip from installing it, or Python from ever handing it to the loader."""
+        python, system = interpreter.python, interpreter.system
+        platforms, tag = platforms_in_name(self._wheel), python_in_name(self._wheel)
+        glibc = system.glibc if platforms else None
+        if glibc and not installs_on_glibc(platforms, system.machine, glibc):
+            here = f"glibc {dotted(glibc)} on {system.machine}"
+            reason = f"its wheel is for {', '.join(platforms)}, and this is {here}"
+            yield Cause("system", package.name, reason, f"use a wheel of {package.name} for {here}")
+        if tag and python.release and not installs_on_python(tag, python.release):
             reason = f"its wheel is for {tag}, and this is Python {python.release}"
         elif python.refuses_module(path.name, interpreter.system.triplet):
             reason = f"{path.name} is named for another Python, and {python.release} ignores it"

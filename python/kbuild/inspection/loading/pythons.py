@@ -35,23 +35,6 @@ class Python(NamedTuple):
         taken += [] if self.release.endswith("t") else ["abi3"]
         return tagged[1] not in taken
 
-    def refuses_wheel(self, file_name: str) -> str | None:
-        """The tags in a wheel's name, if no installer takes it for this Python."""
-        from packaging import tags
-
-        parts = file_name.removesuffix(".whl").split("-")
-        if not (self.release and file_name.endswith(".whl") and len(parts) >= 5):
-            return None
-        version = (3, int(self.release[2:].rstrip("t")))
-        abi = f"cp{self.release.replace('.', '')}"
-        taken = {
-            *tags.cpython_tags(version, [abi], ["any"]),
-            *tags.compatible_tags(version, abi.rstrip("t"), ["any"]),
-        }
-        pairs = ((one, other) for one in parts[-3].split(".") for other in parts[-2].split("."))
-        fits = any(tags.Tag(*pair, "any") in taken for pair in pairs)
-        return None if fits else "-".join(parts[-3:-1])
-
 
 def pythons_at(tree: Tree, prefix: Path) -> list[Python]:
     """As a rule one. conda links python3.1 to python3.11, which is no second."""

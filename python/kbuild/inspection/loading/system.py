@@ -1,6 +1,7 @@
 """A system's C library, and the places in which its loader looks last."""
 
 import os
+import re
 import struct
 from collections.abc import Iterator
 from functools import cached_property
@@ -22,6 +23,7 @@ _PLATFORMS = {
     "aarch64": _Platform("aarch64-linux-gnu", 0xA03),
     "ppc64le": _Platform("powerpc64le-linux-gnu", 0x503),
 }
+_BANNER = re.compile(r" release version ([0-9]+\.[0-9]+)")
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"  # before glibc 2.32, a table in an older form precedes it
 _CACHE_HEADER = struct.Struct("<20xI24x")  # the number of entries
 _CACHE_ENTRY = struct.Struct("<III4xQ")  # flags, name, path, the processor features that it needs
@@ -45,8 +47,12 @@ class System:
 
     @cached_property
     def glibc(self) -> Version | None:
-        """The newest release that added a symbol to it."""
-        release = floors(self.libc.definitions.versions).get("GLIBC") if self.libc else None
+        """Not every release adds a symbol version, so the one that it prints counts too."""
+        if not self.libc:
+            return None
+        printed = _BANNER.findall(self._tree.text(self.libc.path))
+        versions = (*self.libc.definitions.versions, *(f"GLIBC_{one}" for one in printed))
+        release = floors(versions).get("GLIBC")
         major, minor, *_ = f"{release}.0".split(".")
         return (int(major), int(minor)) if release else None
 
