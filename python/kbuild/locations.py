@@ -15,13 +15,16 @@ INSTALLED_BUNDLE = _PACKAGE / "_bundle"
 INSTALLED_KEY = _PACKAGE / "_bundle.pub.pem"
 
 
+def expand_home(path: StrPath) -> Path:
+    """As a shell does, this leaves `~nobody` alone. Path's own method would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def cache_folder() -> Path:
     import platformdirs
 
     chosen = os.environ.get("KBUILD_CACHE_DIR")
-    return (
-        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("kbuild")
-    )
+    return expand_home(chosen).absolute() if chosen else platformdirs.user_cache_path("kbuild")
 
 
 def compilers_folder() -> Path:

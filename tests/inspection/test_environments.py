@@ -86,6 +86,14 @@ def test_a_torch_that_is_absent_or_for_the_cpu(env):
     assert fault(env.verdict(ops))[:2] == ("library", "torch")
 
 
+def test_a_torch_that_has_lost_a_file(env):
+    c10 = install_torch(env)
+    ops = install_extension(env, "ops", c10)
+    c10.unlink()
+    remedy = "its own files do not fit together; install torch 2.9.1 again"
+    assert fault(env.verdict(ops)) == ("library", "torch", remedy)
+
+
 def test_only_what_torch_opens_globally_serves_without_a_link(env):
     runtime = library(
         env.elsewhere / "runtime.so", has=["shared"], soname=f"{env.elsewhere}/runtime.so"
@@ -213,6 +221,11 @@ class TestWheels:
         members = {"ops.so": library(env.elsewhere / "ops.so")}
         assert self.wheel(env, members, f"{tag}-any")["ops.so"].loads == loads
 
+    def test_one_for_windows_is_no_yes(self, env, cli, tmp_path):
+        wheel = write_wheel(tmp_path / "ops-1-cp312-cp312-win_amd64.whl", {"ops.pyd": b"MZ\0"})
+        outcome = cli("inspect", wheel, "--env", env.prefix, "--json")
+        assert (outcome.status, outcome.kinds) == (2, ["UnreadableInput"])
+
 
 class TestConda:
     @pytest.fixture
@@ -315,6 +328,7 @@ class TestEverything:
         (("--env", "env/bin"), "UnreadableInput", "no venv, conda prefix or unpacked image"),
         (("--env", "env/bin/python"), "UnreadableInput", "it is a file; give the folder"),
         (("--env", "env", "--kernels"), "InvalidUsage", "--kernels needs a FILE"),
+        (("--env", "env", "--driver", "12.0"), "InvalidUsage", "--driver needs a FILE or --gpu"),
         (("ops.so", "--library-path", "/lib"), "InvalidUsage", "needs --env"),
         (("--env", "env", "--library-path", "lib"), "InvalidUsage", "lib is not an absolute"),
         (("absent.so", "--env", "env"), "UnreadableInput", "absent.so"),

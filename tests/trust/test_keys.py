@@ -69,7 +69,7 @@ def test_openssl_accepts_our_signature_and_no_other_bytes(bundle, key, tmp_path)
     ],
 )
 def test_openssls_keys_work_as_they_are(cli, bundle, key, tmp_path, making):
-    private, public = tmp_path / "k.pem", tmp_path / "k.pub"
+    private, public = tmp_path / "key #1?.pem", tmp_path / "k.pub"
     openssl(*making, "-out", private)
     openssl("pkey", "-in", private, "-pubout", "-out", public)
     assert cli("pubkey", "--key", private).stdout == public.read_text()

@@ -194,6 +194,7 @@ def test_a_label_is_url_encoded_and_picks_the_token(public, cli, bundle):
         ("--key", f"{URI}&pin={PIN}", "hold no PIN"),
         ("--key", f"hsm:2;pin-value={PIN}", "hold no PIN"),
         ("--key", f"pkcs11:token=release?pin-value={PIN}", "hsm:[ID]"),
+        ("--key", f"HSM:2?pin={PIN}", "hold no PIN"),
         ("--key", "gnupg:", "OpenPGP"),
         ("--trust", f"{URI}&pin={PIN}", "kbuild pubkey"),
     ],

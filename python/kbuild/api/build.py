@@ -20,7 +20,7 @@ from kbuild.bundle.writer import check_destination, write_files
 from kbuild.errors import InvalidUsage
 from kbuild.files.sets import in_memory
 from kbuild.llm.ferrum import default_recipe, find_recipe
-from kbuild.locations import StrPath
+from kbuild.locations import StrPath, expand_home
 from kbuild.recipe.model import Recipe
 from kbuild.resolver.request import Request
 from kbuild.resolver.resolve import resolve
@@ -72,7 +72,7 @@ def build(
     )
     plan = plan_for(loaded, settings, choice)
     report_gaps(plan, settings, progress)
-    destination = Path(out).expanduser()
+    destination = expand_home(out)
     check_destination(destination)
     signer = _signer(key, unsigned, progress)
     compiler = compiler_for(loaded, plan, settings, progress, debug=debug, verbose=verbose)

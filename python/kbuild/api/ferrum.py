@@ -18,6 +18,7 @@ from kbuild.llm.ferrum import find_recipe
 from kbuild.llm.ferrum_set.checkout import UNITS, read_checkout
 from kbuild.llm.ferrum_set.contents import FERRUM_SET, LOCK, SetContents, set_files
 from kbuild.llm.ferrum_set.descriptor import descriptor
+from kbuild.locations import expand_home
 from kbuild.recipe.model import Recipe
 
 
@@ -48,8 +49,8 @@ def build_for_ferrum(
     )
     plan = _plan(loaded, settings, choice, progress)
     units = {unit.name: loaded.units[unit.name] for unit in plan.units}
-    asked = read_checkout(Path(checkout).expanduser(), units)
-    destination = Path(out).expanduser()
+    asked = read_checkout(expand_home(checkout), units)
+    destination = expand_home(out)
     check_destination(destination, FERRUM_SET)
     compiler = compiler_for(loaded, plan, settings, progress, debug=debug, verbose=verbose)
 

@@ -1,7 +1,8 @@
 """`kbuild.inspect`: what any shared object, wheel or folder holds, and where it loads and runs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kbuild.bundle.places import read_steadily
 from kbuild.errors import InvalidArtifact, InvalidUsage, KbuildError, UnreadableInput
@@ -10,6 +11,9 @@ from kbuild.inspection.report import Inspection, LibraryReport, Skipped
 from kbuild.inspection.sources import Found, Unread, read_each
 from kbuild.locations import StrPath
 from kbuild.targets.gpus import Driver, Gpu, parse_driver, parse_gpu
+
+if TYPE_CHECKING:
+    from kbuild.inspection.loading.survey import TrialInstall
 
 
 def inspect(
@@ -34,6 +38,8 @@ def inspect(
     under = None if driver is None else parse_driver(driver)
     if path is None and (env is None or kernels):
         raise InvalidUsage("--kernels needs a FILE" if env else "give a FILE, or --env PREFIX")
+    if path is None and under and not chosen:
+        raise InvalidUsage("--driver needs a FILE or --gpu: it decides what runs, not what loads")
     if env is None and library_path is not None:
         raise InvalidUsage("--library-path needs --env")
     if env is None:
@@ -48,7 +54,7 @@ def inspect(
 
     def tried() -> Inspection:
         trial = TrialInstall(Path(path), Path(env), library_path)
-        return trial.judged(_inspect(trial.source, chosen, under, kernels, trial.take))
+        return trial.judged(_inspect(trial.source, chosen, under, kernels, trial))
 
     return read_steadily(Path(path), tried)
 
@@ -58,11 +64,12 @@ def _inspect(
     chosen: tuple[Gpu, ...],
     under: Driver | None,
     kernels: bool,
-    on_library: Callable[[Found], None] = lambda found: None,
+    trial: "TrialInstall | None" = None,
 ) -> Inspection:
     def read(found: Found) -> LibraryReport:
         library = examine(found, chosen, under, kernels)
-        on_library(found)
+        if trial:
+            trial.take(found)
         return library
 
     try:
@@ -77,7 +84,8 @@ def _inspect(
         if path.is_dir() and not any(one.foreign for one in unread):
             raise UnreadableInput(str(path), f"there is no shared object in it{_such_as(unread)}")
         # With no answer at all, an exit status of 0 would read as one.
-        if (chosen or path.is_dir()) and (foreign := [one for one in unread if one.foreign]):
+        asked = chosen or trial or path.is_dir()
+        if asked and (foreign := [one for one in unread if one.foreign]):
             failures = [UnreadableInput(str(path), f"it has no ELF library{_such_as(foreign)}")]
     return Inspection(
         gpus=tuple(map(str, chosen)),

@@ -16,7 +16,7 @@ from kbuild.files.atomic import replacing_file
 from kbuild.llm.admission.deployment import DeploymentOptions, named_models, parse_deployment
 from kbuild.llm.admission.report import Report
 from kbuild.llm.ferrum import BUILT_IN_RECIPE, default_recipe, find_recipe
-from kbuild.locations import StrPath
+from kbuild.locations import StrPath, expand_home
 from kbuild.recipe.architectures import why_unbuildable
 from kbuild.recipe.model import Recipe
 from kbuild.recipe.pyproject import project_arch
@@ -52,7 +52,7 @@ def plan(
     settings = settings_for(loaded, choice, toolkit=toolkit, cuda=cuda)
     result = plan_for(loaded, settings, choice)
     if compile_commands is not None:
-        _write_compile_commands(Path(compile_commands).expanduser(), loaded, result, settings)
+        _write_compile_commands(expand_home(compile_commands), loaded, result, settings)
     return result
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kbuild.builder.parallelism import read_capacity
 from kbuild.errors import InvalidUsage
-from kbuild.locations import StrPath
+from kbuild.locations import StrPath, expand_home
 from kbuild.spelling import Names, several, split_names
 
 DEFAULT_ARCH = "8.0+PTX"
@@ -82,7 +82,7 @@ def _names(given: Names, variable: str) -> tuple[str, ...]:
 
 
 def _folder(path: StrPath | None) -> Path | None:
-    return Path(path).expanduser().absolute() if path else None
+    return expand_home(path).absolute() if path else None
 
 
 def _variable(name: str) -> str | None:

@@ -4,13 +4,13 @@ import json
 import os
 import re
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from kbuild.errors import InvalidUsage
+from kbuild.locations import expand_home
 
 # Built from this folder of its sources, kbuild compiles none of the built-in units.
 _TOOL = "tool"
@@ -47,7 +47,7 @@ def given_requirement(text: str) -> Requirement:
     text = text.strip()
     if re.match(r"[a-z+]+://", text):
         return _at(text)
-    path = Path(text).expanduser()
+    path = expand_home(text)
     if "://" not in text and ("/" in text or text.endswith(_ARCHIVES) or os.path.lexists(path)):
         if not path.exists():
             raise InvalidUsage(f"--kbuild names {text}, and there is no such file or folder")

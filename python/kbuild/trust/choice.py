@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlparse
 
 from kbuild.errors import BadSignature, InvalidUsage
 from kbuild.files.atomic import create_file, replacing_file
@@ -107,7 +106,7 @@ def _open(name: str) -> "SigningKey | StoredKey":
         return StoredKey(name)
     if name.startswith(_FILE_URI) and not os.access(name, os.F_OK):
         folder = os.environ.get("CRYPTO_SIGNER_PATH_PREFIX", "")
-        return keys.load_signing_key(Path(folder, urlparse(name).path))
+        return keys.load_signing_key(Path(folder, name.removeprefix(_FILE_URI)))
     return keys.load_signing_key(name)
 
 

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from securesystemslib.formats import encode_canonical
 
 from kbuild.errors import UnreadableInput
+from kbuild.locations import expand_home
 
 MAX_KEY_FILE_BYTES = 1 << 20
 
@@ -28,7 +29,7 @@ _PRIVATE_BLOCK = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----\s+[A-Za-z
 _PASTED_SECRET = re.compile(
     r"PRIVATE KEY|MC4CAQAw|MIGHAgEAMBMG|MHcCAQEE|LS0tLS1CRUdJTi|IyBrYnVpbGQg"
 )
-_STORE_URI = re.compile(r"(hsm|awskms|gcpkms|azurekms|hv|gnupg|tkey|pkcs11):")
+_STORE_URI = re.compile(r"(hsm|awskms|gcpkms|azurekms|hv|gnupg|tkey|pkcs11):", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def parse_signing_key(pem: bytes, source: str) -> SigningKey:
     except TypeError:
         reason = "the key has a passphrase; decrypt it with `openssl pkey`"
     except (ValueError, UnsupportedAlgorithm):
-        reason = "it holds no private key in PEM form; `kbuild keygen` makes one"
+        reason = "it holds no private key in PEM form, as UTF-8 text; `kbuild keygen` makes one"
         if _PUBLIC_BLOCK.search(pem):
             reason = "this is a public key; signing needs the private one"
     else:
@@ -134,7 +135,7 @@ def key_path(path: str | Path) -> Path:
         raise UnreadableInput("the key", "a private key was given where a file's path belongs")
     if is_in_a_store(path):
         raise UnreadableInput("the key", "a URI cannot be trusted; `kbuild pubkey` makes its file")
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+    return expand_home(path)
 
 
 def public_key(key: object, source: str, development: bool = False) -> PublicKey:

@@ -26,6 +26,7 @@ def withhold_credentials_of(key: StrPath) -> None:
 
 def without_secrets(environment: Mapping[str, str]) -> dict[str, str]:
     keys = (*_named_keys, environment.get(SIGNING_KEY_VARIABLE, ""))
-    credentials = (start for key in keys for start in CREDENTIALS.get(key.partition(":")[0], ()))
+    schemes = (key.partition(":")[0].lower() for key in keys)
+    credentials = (start for scheme in schemes for start in CREDENTIALS.get(scheme, ()))
     withheld = (SIGNING_KEY_VARIABLE, PIN_VARIABLE, *credentials)
     return {name: value for name, value in environment.items() if not name.startswith(withheld)}

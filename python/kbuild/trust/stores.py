@@ -57,7 +57,8 @@ _TOKEN_ERRORS = {
 
 class StoredKey:
     def __init__(self, uri: str) -> None:
-        self._scheme, _, rest = uri.partition(":")
+        scheme, _, rest = uri.partition(":")
+        self._scheme = scheme.lower()
         # Until it has matched, the URI stays out of messages.
         if reason := _NOT_FOR_KBUILD.get(self._scheme):
             raise UnreadableInput("the key", reason)
@@ -66,7 +67,7 @@ class StoredKey:
             reason = f"its URI must have the form {self._store.form}, and hold no PIN or password"
             raise UnreadableInput("the key", reason)
         withhold_credentials_of(uri)
-        self._uri, self._pin = uri, ""
+        self._uri, self._pin = f"{self._scheme}:{rest}", ""
         self._described = self._asking(lambda: self._import(*match.groups()))
 
     @property

@@ -12,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from kbuild.errors import InvalidUsage, UnreadableInput
+from kbuild.locations import expand_home
 
 
 def read_pip_settings() -> dict[str, str]:
@@ -56,7 +57,7 @@ def tls_context(settings: dict[str, str]) -> ssl.SSLContext:
     ):
         try:
             if name:
-                load(Path(name).expanduser())
+                load(expand_home(name))
         except OSError as error:
             cause = "no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
             raise UnreadableInput(str(name), f"{origin} names it: {cause}") from None

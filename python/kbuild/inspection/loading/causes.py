@@ -205,6 +205,8 @@ class Diagnosis:
     def _for_this_torch(self, user: Package, symbol: str = "") -> str:
         if not (self._interpreter.torch and (torch := self._torch)):
             return "install torch"
+        if user.name == torch.name:
+            return f"its own files do not fit together; install {torch} again"
         c10 = self._tree.elf(self._interpreter.torch / "lib/libc10.so")
         if isinstance(c10, ElfFile) and c10.definitions.mentions(b"_ZN3c10"):
             new = c10.definitions.mentions(b"cxx11")
