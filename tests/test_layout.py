@@ -1,8 +1,10 @@
 """The rules of the source tree that import-linter cannot express."""
 
 import re
+import tomllib
 from collections import Counter
 
+from tests.support.manual import page
 from tests.support.projects import ROOT
 
 PACKAGE = ROOT / "python/kbuild"
@@ -30,3 +32,13 @@ def test_no_public_class_name_stands_twice():
     names = Counter(name for text in texts for name in re.findall(r"(?m)^class ([A-Z]\w*)", text))
     assert names["VerifiedBundle"] == 1
     assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_manual_has_every_package_in_the_order_of_imports():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    layers = settings["tool"]["importlinter"]["contracts"][0]["layers"]
+    height = {name: -index for index, row in enumerate(layers) for name in row.split(" | ")}
+    table = page("docs/architecture.md").split("| In `python/kbuild/` |")[1].split("\n\n")[0]
+    listed = re.findall(r"\w+", " ".join(re.findall(r"(?m)^\| (`.*?) \|", table)))
+    assert set(listed) == height.keys()
+    assert listed == sorted(listed, key=height.get)

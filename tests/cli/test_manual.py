@@ -104,6 +104,10 @@ def test_the_other_tables_extend_the_first_recipe():
     assert find_recipe(recipe).pins["vllm"].sha256 == find_recipe().pins["vllm"].sha256
 
 
+def test_the_readme_leads_to_every_page():
+    assert [name for name in PAGES[1:] if f"]({name})" not in page("README.md")] == []
+
+
 @pytest.mark.parametrize("name", PAGES)
 def test_every_link_leads_somewhere(name):
     for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page(name)):
