@@ -75,7 +75,7 @@ def best_of(runs: int, command: Sequence[object], env: Mapping[str, object] | No
 
 def vendored_sources(context: Context) -> dict[str, Path]:
     """The built-in recipe's archives, so that no download is timed."""
-    return vendor(context.downloads / "sources", "ferrum", Progress())
+    return vendor(context.downloads / "sources", "ferrum", None, Progress()).sources
 
 
 def build_command(
