@@ -117,6 +117,12 @@ def test_the_private_key_reaches_no_compiler_cache_or_bundle(project, cli, monke
     assert not any(body in text for text in [*texts, (outcome.stdout + outcome.stderr).encode()])
 
 
+def test_a_launcher_gets_the_users_temporary_folder_and_not_the_builds(project, tmp_path):
+    """An sccache-dist server lacks the build's, and ptxas needs it for a source with no kernel."""
+    project.build(launcher=project.script("a=spy", f'echo "$TMPDIR" >"{tmp_path}/seen"\nexec "$@"'))
+    assert (tmp_path / "seen").read_text() == f"{tmp_path}/tmp\n"
+
+
 def test_a_library_that_the_recipe_names_is_linked_and_recorded(project, toolkit_root, tmp_path):
     toolkit = linked_copy(toolkit_root, tmp_path / "cuda")
     (tmp_path / "extra.c").write_text("int extra(void) { return 7; }\n")

@@ -1,6 +1,7 @@
 """The CMake project of a build. It has every job, whether or not that has to run."""
 
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -51,7 +52,7 @@ class Project:
         languages = sorted({_cmake_language(job) for job in self.jobs}, reverse=True)
         settings = {
             "KBUILD_LANGUAGES": ";".join(languages),
-            "KBUILD_LAUNCHER": self.launcher or "",
+            "KBUILD_LAUNCHER": ";".join(_launching(self.launcher)) if self.launcher else "",
             "CMAKE_MAKE_PROGRAM": ninja,
             "CMAKE_CXX_COMPILER": self.host_compiler,
             "CMAKE_CUDA_COMPILER": work.toolkit / "bin/nvcc",
@@ -87,6 +88,14 @@ class Project:
                 source = f"{_cmake_language(job)} {job.main}"
                 launched = "OFF" if runner.asks_assembler else "ON"
                 yield f'kbuild_object({target} {source} "{flags}" {launched})'
+
+
+def _launching(launcher: Path) -> list[str]:
+    """With the user's TMPDIR, since ours is gone after the build and absent on other machines.
+
+    sccache's server keeps the one that it is started with, and sccache-dist sends it along.
+    """
+    return ["/bin/sh", "-c", 'TMPDIR=$0 exec "$@"', tempfile.gettempdir(), str(launcher)]
 
 
 def _cmake_language(job: Job) -> str:
