@@ -261,6 +261,7 @@ def test_an_export_that_moves_to_another_version(diff, tmp_path):
     old, new = link({"V1": "f; g"}), link({"V1": "g", "V2": "f"})
     assert of_kind("export", diff(old, new))["f"] == (["V1"], ["V2"], True)
     assert not diff(link(None), old).breaking
+    assert [change.name for change in diff(old, link({"V2": "f; g"})).breaking] == ["V1"]
 
 
 def test_an_executable_stack(diff, library):

@@ -15,6 +15,7 @@ from kbuild.trust.statement import Statement
 
 # With -rdc, each source file gives such symbols, which hold a hash of its path.
 _NVCCS_OWN = ("__fatbinwrap_", "__cudaRegisterLinkedBinary_")
+_UNVERSIONED = "unversioned"
 
 
 def differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
@@ -84,14 +85,16 @@ def _exports(binary: Binary | None) -> dict[str, str]:
 
 def _version_changes(old: Binary, new: Binary) -> Iterator[Change]:
     """A program asks for an export under the version that it had at link time."""
+    # A linker exports each version too, so one that is gone altogether has been told.
+    told = {_UNVERSIONED, *(_exports(old).keys() - _exports(new).keys())}
     for name, before, after in differing(_versions(old), _versions(new)):
-        if before and after and before - after - {"unversioned"}:
+        if before and after and before - after - told:
             yield Change("export", name, sorted(before), sorted(after), breaking=True)
 
 
 def _versions(binary: Binary) -> dict[str, set[str]]:
     by_name = groupby(binary.library.exports, attrgetter("name"))
-    return {name: {each.version or "unversioned" for each in alike} for name, alike in by_name}
+    return {name: {each.version or _UNVERSIONED for each in alike} for name, alike in by_name}
 
 
 def _declaration_changes(name: str, old: str | None, new: str | None) -> Iterator[Change]:
