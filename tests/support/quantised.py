@@ -186,7 +186,10 @@ class Quantised:
             for leaf in leaves:
                 modules = [[f"{block}.experts.{e}.{part}" for part in parts] for e in range(3)]
                 stack = np.stack(
-                    [np.vstack([self.tensors.pop(f"{m}.{leaf}") for m in each]) for each in modules]
+                    [
+                        np.concatenate([self.tensors.pop(f"{m}.{leaf}") for m in each])
+                        for each in modules
+                    ]
                 )
                 name = spelling.format(leaf).replace("_weight", "")
                 self.tensors[f"{block}.{name}"] = stack.swapaxes(1, 2) if transposed else stack

@@ -92,6 +92,28 @@ def test_experts_beyond_the_first_unit_go_to_the_second(admit, refuse, quantizat
     assert refuse(model, offered=without(unit), **request).remedy.startswith("rebuild with")
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        qwen_moe(fp8(), mlp_bias=True),
+        qwen_moe(gptq(), use_bias=True),
+        gpt_oss(quantization_config=gptq(64)),
+    ],
+)
+def test_experts_with_a_bias_need_a_kernel_that_adds_it(admit, refuse, model):
+    refusal = refuse(model, dtype="f16")
+    assert refusal.requirement.endswith("and a bias")
+    assert refusal.remedy.endswith("with --dtype bf16")
+    assert "vllm_moe_marlin_ext" in admit(model, dtype="bf16").needs
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_nvfp4_experts_take_a_bias_or_the_routers_weights(admit, bias):
+    report = admit(qwen_moe(modelopt("NVFP4"), mlp_bias=bias), only="experts")
+    assert ("topk_weights" in [each.name for each in report.operations[-1].state]) != bias
+    assert any("topk_weights" in note for note in report.notes) == bias
+
+
 def test_a_window_is_idle_in_a_context_no_longer_than_itself(admit):
     model = llama(model_type="mistral")
     assert attentions(admit(model, max_len=4096)) == {(0, 1): PLAIN}

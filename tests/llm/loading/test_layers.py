@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import kbuild
-from kbuild.errors import InvalidArtifact, InvalidUsage, UnreadableInput
+from kbuild.errors import InvalidArtifact, InvalidUsage, MissingCapability, UnreadableInput
 from tests.llm.kernels.reference import small_float
 from tests.support.quantised import FORMATS, Quantised
 from tests.support.words import INTERLEAVED
@@ -121,6 +121,35 @@ def test_experts(tmp_path, format, tp):
 @pytest.mark.parametrize("tp", [1, 2])
 def test_stacked_experts_whose_gate_and_up_alternate(tmp_path, tp):
     check(Quantised("mxfp4", "gpt_oss", hidden=160, width=192), tmp_path, tp)
+
+
+def with_expert_biases(format, value):
+    model = Quantised(format, "mixtral")
+    modules = {name.rpartition(".")[0] for name in model.tensors if ".experts." in name}
+    model.tensors |= {f"{module}.bias": np.full(256, value, "f2") for module in modules}
+    return model
+
+
+def experts_of(folder, **options):
+    weights = next(kbuild.load_layers(folder, **options)).weights
+    return [weights[f"block_sparse_moe.experts.{name}_proj"] for name in ("gate_up", "down")]
+
+
+@pytest.mark.parametrize("stacked", [False, True])
+def test_a_bias_that_only_the_headers_show_needs_a_kernel_that_adds_it(tmp_path, stacked):
+    model = with_expert_biases("fp8 by channel", 0.5)
+    if stacked:
+        model.restack("experts.gate_up_proj_{}", "experts.down_proj_{}")
+    with pytest.raises(MissingCapability, match=r"and a bias.*--dtype bf16"):
+        kbuild.load_layers(model.write(tmp_path))
+    assert all((each.bias == 0.5).all() for each in experts_of(tmp_path, dtype="bf16"))
+
+
+def test_the_zeros_that_autogptq_stores_as_a_bias_are_dropped_and_nothing_else(tmp_path):
+    experts = experts_of(with_expert_biases("gptq", 0).write(tmp_path))
+    assert [each.bias for each in experts] == [None, None]
+    with pytest.raises(InvalidArtifact, match=r"experts\.0\.w1.*bias.*zeros"):
+        experts_of(with_expert_biases("gptq", 0.5).write(tmp_path))
 
 
 @pytest.mark.parametrize("format", ["fp8 by channel", "compressed"])

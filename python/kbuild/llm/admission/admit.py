@@ -1,12 +1,14 @@
 """Admission from end to end: a report, or the first refusal with its remedy."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from kbuild.errors import MissingCapability
 from kbuild.llm.admission.capabilities import Capabilities, from_recipe
 from kbuild.llm.admission.deployment import Deployment
 from kbuild.llm.admission.judge import components, serve
+from kbuild.llm.admission.products import applies_router_weights
 from kbuild.llm.admission.remedies import Buildable, remedy
 from kbuild.llm.admission.report import Report
 from kbuild.llm.checkpoints.describe import describe
@@ -64,7 +66,7 @@ def _admit(
         parts=deployment.parts,
         qkv="fused" if model.fused_qkv else "separate",
         operations=tuple(operations),
-        notes=model.notes + _notes(model, deployment),
+        notes=(*model.notes, *_notes(model, deployment)),
     )
 
 
@@ -73,10 +75,11 @@ def _buildable(offered: Capabilities, recipe: str) -> Buildable:
     return Buildable(possible, None if recipe == BUILT_IN else recipe)
 
 
-def _notes(model: Model, deployment: Deployment) -> tuple[str, ...]:
+def _notes(model: Model, deployment: Deployment) -> Iterator[str]:
     if deployment.parts == ("experts",) and not components(model, deployment):
-        return ("the model has no experts",)
+        yield "the model has no experts"
+    if "experts" in deployment.parts and not all(map(applies_router_weights, model.products)):
+        yield "NVFP4 experts with a bias take no topk_weights: the engine weighs their results"
     own_cache = "attention" in deployment.parts and not deployment.kv_dtype
     if own_cache and model.kv_dtype not in (None, model.activation):
-        return (f"the checkpoint declares a KV cache of {model.kv_dtype}; --kv-dtype overrides it",)
-    return ()
+        yield f"the checkpoint declares a KV cache of {model.kv_dtype}; --kv-dtype overrides it"

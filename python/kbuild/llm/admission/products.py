@@ -9,7 +9,16 @@ from kbuild.llm.admission.report import Operation, Transform
 from kbuild.llm.admission.sharding import Shard, Unfit, exact_shard, largest_shard
 from kbuild.llm.admission.state import experts_state, linear_state
 from kbuild.llm.checkpoints.model import Experts, Projection
-from kbuild.llm.formats import FOREIGN, MARLIN_TILES, MXFP4, PER_CHANNEL, PLAIN, Format, Tiles
+from kbuild.llm.formats import (
+    FOREIGN,
+    MARLIN_TILES,
+    MXFP4,
+    NVFP4,
+    PER_CHANNEL,
+    PLAIN,
+    Format,
+    Tiles,
+)
 
 _BLOCK = 128
 
@@ -25,6 +34,11 @@ def serve_product(
         raise MissingCapability(
             product.title, str(product.format), product.geometry, str(unfit)
         ) from None
+
+
+def applies_router_weights(product: Projection) -> bool:
+    """NVFP4's kernel folds its global scale into them, where a bias would meet it too."""
+    return not (product.bias and product.format.layout == NVFP4)
 
 
 def _serve(product: Projection, capabilities: Capabilities, activation: str, tp: int) -> Operation:
@@ -47,7 +61,7 @@ def _serve(product: Projection, capabilities: Capabilities, activation: str, tp:
         variant=kernel.variant,
         exports=kernel.exports,
         transform=transform,
-        state=experts_state() if product.experts else state,
+        state=experts_state(weighted=applies_router_weights(product)) if product.experts else state,
     )
 
 
@@ -85,6 +99,7 @@ def _choose(
     typed = capabilities.matching(
         operation=product.kind, activation=activation, weight=format.values
     )
+    typed = [kernel for kernel in typed if kernel.has(bias=1) or not product.bias]
     lowerings = _lowerings(product, shard, [kernel.tiles for kernel in typed if kernel.tiles])
     served = [
         (lowering, kernel)
@@ -98,7 +113,7 @@ def _choose(
     (first, *_), *_ = lowerings.values()
     raise Unfit(
         f"{capabilities.origin} has no {product.kind} kernel for {activation} activations and "
-        f"{format.values} weights with {_scales(format, first)}"
+        f"{format.values} weights with {_scales(format, first)}{' and a bias' * product.bias}"
     )
 
 

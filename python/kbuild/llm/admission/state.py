@@ -38,12 +38,12 @@ def linear_state(activation: str, *, scratch: bool, act_order: bool) -> tuple[St
     return (_LOCKS, *[_SCRATCH] * scratch, *(order if act_order else ()))
 
 
-def experts_state() -> tuple[State, ...]:
+def experts_state(*, weighted: bool) -> tuple[State, ...]:
     return (
         State("sorted_token_ids", "int32"),
         State("expert_ids", "int32"),
         State("num_tokens_past_padded", "int32"),
-        State("topk_weights", "f32"),
+        *[State("topk_weights", "f32")] * weighted,
         _LOCKS,
         _SCRATCH,
     )

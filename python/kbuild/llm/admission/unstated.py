@@ -9,6 +9,7 @@ from kbuild.llm.formats import MARLIN_TILES
 from kbuild.recipe.model import Trait
 
 _CLASSIC = "marlin_cuda"
+_LATER_EXPERTS = "ferrum_vllm_marlin_moe_ext"
 _PRODUCT: dict[str, Trait] = {
     "tiles": " ".join(f"{k}x{n}" for k, n in MARLIN_TILES),
     "repack": "ferrum_vllm_gptq_marlin_repack",
@@ -29,6 +30,7 @@ def unstated_traits(
         case "experts":
             kind = "" if weight in ("u4b8", "u4") else f"{weight}_"
             traits |= {**_PRODUCT, "exports": f"ferrum_vllm_marlin_moe_{kind}{activation}"}
+            traits["bias"] = int(weight == "mxfp4" or _LATER_EXPERTS in exported)
         case _:
             shape = f"{activation}_h{stated.get('head_size')}_b16"
             ends = (f"v1_{shape}", f"v2_{shape}", "ext")

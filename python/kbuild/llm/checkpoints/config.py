@@ -98,6 +98,8 @@ class Config(Struct, frozen=True, kw_only=True):
     moe_layers: frozenset[int] | None = None
     mlp_only_layers: frozenset[int] = frozenset()
     mlp_layer_types: tuple[str, ...] | None = None
+    mlp_bias: bool = False
+    use_bias: bool = False
 
     @property
     def family(self) -> Family:

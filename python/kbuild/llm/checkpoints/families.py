@@ -150,7 +150,7 @@ FAMILIES = {
     "gpt_oss": Family(
         (2880, 2880, 36, 64, 8, 201088, 131072),
         {"head_dim": 64, "sliding_window": 128, "num_experts": 128, "num_experts_per_tok": 4},
-        fixed={**_SINKS.fixed, **_ALWAYS, "sliding_window_pattern": 2},
+        fixed={**_SINKS.fixed, **_ALWAYS, "sliding_window_pattern": 2, "mlp_bias": True},
         experts=replace(names.EXPERTS, router="router"),
     ),
     "flint": _SINKS,

@@ -11,7 +11,7 @@ from kbuild.llm.checkpoints.modules import ModuleFinder
 from kbuild.llm.checkpoints.names import AttentionNames, ExpertNames, MlpNames
 from kbuild.llm.checkpoints.stacks import DOWN, GATE_UP
 from kbuild.llm.checkpoints.strays import SINKS
-from kbuild.llm.formats import Axis, Format, foreign
+from kbuild.llm.formats import GPTQ, Axis, Format, foreign
 from kbuild.llm.formats.weights import StoredWeight
 
 _Names = TypeVar("_Names", bound=AttentionNames | MlpNames)
@@ -107,7 +107,19 @@ class Layer:
                 geometry=experts.geometry,
                 experts=experts,
                 parts=parts,
+                bias=self._experts_have_bias(self._path(block), name, parts, format),
             )
+
+    def _experts_have_bias(
+        self, block: str, product: str, parts: tuple[str, ...], format: Format
+    ) -> bool:
+        config = self._config
+        declared = config.mlp_bias or config.use_bias
+        # AutoGPTQ stores a bias of zeros for every module, even where the family's code has none.
+        if format.layout == GPTQ and config.family is not UNLISTED and not declared:
+            return False
+        leaves = self._finder.expert_leaves(block, product, parts, config.num_experts)
+        return "bias" in leaves if leaves else declared
 
     def _common_format(
         self, moe: ExpertNames, parts: tuple[str, ...], shape: tuple[int, int], every_expert: bool

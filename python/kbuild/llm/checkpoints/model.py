@@ -72,6 +72,7 @@ class Projection(Struct, frozen=True, kw_only=True):
     layers: tuple[int, ...] = ()
     experts: Experts | None = None
     parts: tuple[str, ...] = ()  # an expert's modules that make it up, unless they are stacked
+    bias: bool = False  # of experts, not all of whose kernels take one
 
     @property
     def format(self) -> Format:

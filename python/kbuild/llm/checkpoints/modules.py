@@ -1,7 +1,7 @@
 """Finds a module's weight: in the headers where they list it, else as the settings declare it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from msgspec.structs import replace
@@ -102,6 +102,15 @@ class ModuleFinder:
             return UNQUANTISED  # families differ in the order of its axes, and no kernel reads it
         declared = self.declared(stack.name.removeprefix(self._prefix))
         return self._read(stack.name, shape, declared, tensors).format
+
+    def expert_leaves(
+        self, experts: str, product: str, parts: Sequence[str], count: int
+    ) -> set[str]:
+        """What the headers list for a product of any expert, as a lone module would name it."""
+        if stack := find_stack(self.headers, self._prefix + experts, product):
+            return set(stack.leaves)
+        modules = (f"{experts}.{expert}.{part}" for expert in range(count) for part in parts)
+        return set().union(*map(self.parameters, modules)) if self.headers else set()
 
     def outputs(self, module: str, tensors: Tensors) -> int | None:
         return stored_outputs(self._if_stored(self.declared(module)), tensors) if tensors else None

@@ -7,6 +7,7 @@ import numpy as np
 
 from kbuild.errors import BoundaryMismatch
 from kbuild.llm import formats
+from kbuild.llm.checkpoints.model import Projection
 from kbuild.llm.formats import Format
 from kbuild.llm.packing.arrays import Array
 from kbuild.llm.packing.float_formats import fp8_matrix, mxfp4_matrix, nvfp4_matrix
@@ -23,10 +24,11 @@ from kbuild.llm.packing.words import unpack_words, untile
 
 
 def stored_matrix(
-    format: Format, tensors: Mapping[str, Array], gptq_format: str, keep_awq: bool
+    product: Projection, tensors: Mapping[str, Array], gptq_format: str, keep_awq: bool
 ) -> Matrix:
     """The packing helpers drop zero points and orders that say nothing. The plan keeps them."""
-    matrix = replace(_matrix(format, tensors, gptq_format, keep_awq), bias=tensors.get("bias"))
+    format = product.format
+    matrix = replace(_matrix(format, tensors, gptq_format, keep_awq), bias=_bias(product, tensors))
     if format.has_zero_points and matrix.zeros is None:
         matrix = replace(matrix, format="u4", zeros=np.full(matrix.scales.shape, 8, np.uint8))
     if matrix.zeros is not None and not format.has_zero_points:
@@ -36,6 +38,15 @@ def stored_matrix(
     if matrix.g_idx is not None and not format.act_order:
         raise BoundaryMismatch("g_idx", f"each row in its own group, for {format}", "act-order")
     return matrix
+
+
+def _bias(product: Projection, tensors: Mapping[str, Array]) -> Array | None:
+    bias = tensors.get("bias")
+    if bias is None or product.bias or not product.experts:
+        return bias
+    if bias.any():
+        raise BoundaryMismatch("bias", "zeros, since the config gives the experts none", "others")
+    return None
 
 
 def _matrix(

@@ -57,8 +57,7 @@ class LayerReader:
         for modules, tensors in self._stored(source):
             try:
                 parts = [
-                    stored_matrix(product.format, each, self.gptq_format, keep_awq)
-                    for each in tensors
+                    stored_matrix(product, each, self.gptq_format, keep_awq) for each in tensors
                 ]
                 if alternates:
                     parts = [parts[0].columns(slice(first, None, 2)) for first in (0, 1)]
