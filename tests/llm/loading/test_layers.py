@@ -123,6 +123,30 @@ def test_stacked_experts_whose_gate_and_up_alternate(tmp_path, tp):
     check(Quantised("mxfp4", "gpt_oss", hidden=160, width=192), tmp_path, tp)
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("format", ["nvfp4", "nvfp4 compressed"])
+def test_an_expert_whose_gate_and_up_differ_in_their_global_scale(tmp_path, format, dtype):
+    model, ratios = Quantised(format, "mixtral"), (1.077, 0.1, 4)
+    for expert, ratio in enumerate(ratios):
+        (name,) = (n for n, t in model.tensors.items() if f".{expert}.w3." in n and not t.ndim)
+        model.tensors[name] *= np.float32(1 / ratio if "global" in name else ratio)
+    gate, up = np.split(model.dense[0, "block_sparse_moe.experts.gate_up_proj"], 2, axis=2)
+    wanted = np.concatenate([gate, up * np.reshape(ratios, (3, 1, 1))], axis=2)
+    got = dequantised(experts_of(model.write(tmp_path), dtype=dtype)[0])[0]
+    np.testing.assert_allclose(got, wanted, rtol=1 / 17)
+    for exact in (np.s_[0, :, 256:], np.s_[1, :, :256], np.s_[2]):
+        np.testing.assert_allclose(got[exact], wanted[exact], rtol=1e-6)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -1])
+@pytest.mark.parametrize("part", ["w1", "w3"])
+def test_a_global_scale_that_is_none(tmp_path, part, value):
+    model = Quantised("nvfp4", "mixtral")
+    model.tensors[f"model.layers.0.block_sparse_moe.experts.2.{part}.weight_scale_2"][...] = value
+    with pytest.raises(InvalidArtifact, match=r"experts\.2\.w1.*global.scale"):
+        experts_of(model.write(tmp_path))
+
+
 def with_expert_biases(format, value):
     model = Quantised(format, "mixtral")
     modules = {name.rpartition(".")[0] for name in model.tensors if ".experts." in name}

@@ -3,9 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from kbuild.errors import BoundaryMismatch
 from kbuild.llm.admission.sharding import pieces_per_rank
 from kbuild.llm.checkpoints.model import Projection, Span
 from kbuild.llm.packing.matrix import Matrix, side_by_side
@@ -21,9 +18,6 @@ def rank_matrix(product: Projection, parts: Sequence[Matrix], rank: int, tp: int
         return replace(shard, bias=None) if rank else shard
     if len(parts) < len(product.spans):
         parts = list(_by_span(parts[0], product.spans))
-    if any(not _same_global_scale(parts[0], part) for part in parts):
-        expected = "the same for the gate and the up projection, which share a launch"
-        raise BoundaryMismatch("global scale", expected, "two that differ")
     shares = (_share(span, rank, tp) for span in product.spans)
     return side_by_side([part.columns(share) for part, share in zip(parts, shares, strict=True)])
 
@@ -39,9 +33,3 @@ def _by_span(matrix: Matrix, spans: Sequence[Span]) -> Iterator[Matrix]:
     for span in spans:
         start, stop = stop, stop + span.count * span.size
         yield matrix.columns(slice(start, stop))
-
-
-def _same_global_scale(first: Matrix, second: Matrix) -> bool:
-    if first.global_scale is None or second.global_scale is None:
-        return True
-    return np.array_equal(first.global_scale, second.global_scale)

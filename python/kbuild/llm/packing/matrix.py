@@ -1,11 +1,13 @@
 """A quantised matrix between a checkpoint's format and Marlin's, where it can be cut and joined."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from kbuild.errors import BoundaryMismatch
 from kbuild.llm.packing.arrays import Array
 from kbuild.llm.packing.weight import BITS, Format
 from kbuild.llm.packing.words import select_rows
@@ -73,14 +75,30 @@ class AwqMatrix(Matrix):
 
 
 def side_by_side(parts: Sequence[Matrix]) -> Matrix:
-    """The columns of matrices that agree in all else."""
+    """The columns of matrices that agree in all else, but for NVFP4's global scale."""
     if len(parts) == 1:
         return parts[0]
+    if overall := [part.global_scale for part in parts if part.global_scale is not None]:
+        parts = [_under_global_scale(part, max(overall, key=np.linalg.norm)) for part in parts]
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts], axis=-1)
         for name in _by_column(parts[0])
     }
     return replace(parts[0], **joined)
+
+
+def _under_global_scale(matrix: Matrix, largest: Array) -> Matrix:
+    """The groups' scales make up the difference, to the four bits that the kernel keeps of them."""
+    own = matrix.global_scale
+    if own is None or own == largest:
+        return matrix
+    ratio = own.item() / largest.item() if largest else math.nan
+    if not 0 <= ratio <= 1:
+        actual = f"{own.item():g} and {largest.item():g}"
+        raise BoundaryMismatch("global scales", "finite numbers of one sign", actual)
+    fractions, exponents = np.frexp(matrix.scales * ratio)
+    scales = np.ldexp(np.round(fractions * 16) / 16, exponents)
+    return replace(matrix, scales=scales, global_scale=largest)
 
 
 def _by_column(matrix: Matrix) -> dict[str, Array]:
