@@ -120,7 +120,25 @@ def test_experts(tmp_path, format, tp):
 
 @pytest.mark.parametrize("tp", [1, 2])
 def test_stacked_experts_whose_gate_and_up_alternate(tmp_path, tp):
-    check(Quantised("mxfp4", "gpt_oss", hidden=160, width=192), tmp_path, tp)
+    model = Quantised("mxfp4", "gpt_oss", hidden=160, width=192)
+    check(model, tmp_path, tp)
+    model.config |= {"model_type": "offshoot", "architectures": ["OffshootForCausalLM"]}
+    check(model, tmp_path, tp)
+
+
+@pytest.mark.parametrize("tp", [1, 2])
+@pytest.mark.parametrize("format", ["gptq act-order", "awq", "fp8 blocks", "marlin"])
+def test_qkv_that_is_stored_head_by_head_comes_as_q_k_v(tmp_path, format, tp):
+    model = Quantised(format)
+    model.config |= {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 64}
+    model.tensors = {name: t for name, t in model.tensors.items() if "self_attn" not in name}
+    model.linear(0, "attention.wqkv", 256, 1024)
+    model.linear(0, "attention.wo", 512, 256)
+    layer = next(kbuild.load_layers(model.write(tmp_path), tp=tp, rank=tp - 1))
+    stored = np.vstack([model.dense[0, "attention.wqkv"], model.bias[0, "attention.wqkv"]])
+    by_kv_head = stored.reshape(257, 4, 256)[:, -4 // tp :]
+    wanted = np.hstack([each.reshape(257, -1) for each in np.split(by_kv_head, [128, 192], 2)])
+    assert np.array_equal(np.vstack(dequantised(layer.weights["attention.wqkv"])), wanted)
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])

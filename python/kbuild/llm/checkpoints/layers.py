@@ -40,7 +40,8 @@ class Layer:
         *inputs, output = names.products(self._attention)
         spans: list[tuple[Span, ...]] = [(query,), (kv,), (kv,)]
         if self._attention.interleaved and kv.count > 1:
-            spans = [(Span(kv.count, (query.count // kv.count + 2) * kv.size, kv.what),)]
+            qkv = (query.count // kv.count * kv.size, kv.size, kv.size)
+            spans = [(Span(kv.count, sum(qkv), kv.what, mixed=qkv),)]
         elif self.has_fused_qkv:
             spans = [(query, kv, kv)]
         for name, each in zip(inputs, spans, strict=True):

@@ -14,6 +14,7 @@ class Span(Struct, frozen=True):
     what: str = "channels"
     replicated: bool = False  # more ranks than pieces may share each piece, as with KV heads
     padded: bool = False  # engines fill it up to a multiple of the ranks, as with a vocabulary
+    mixed: tuple[int, ...] = ()  # the sizes of what each piece holds in turn, as with Q, K and V
 
 
 class Feature(Struct, frozen=True):

@@ -52,19 +52,23 @@ class LayerReader:
         product, operation = source.product, source.operation
         shape = (operation.transform and operation.transform.padded) or operation.shape
         dtype = cast("Half", _HALVES[self.report.dtype])
-        # gpt-oss alternates the gate's columns with those of the up projection.
-        alternates = source.stack and self.report.family == "gpt_oss" and len(product.spans) == 2
         for modules, tensors in self._stored(source):
             try:
                 parts = [
                     stored_matrix(product, each, self.gptq_format, keep_awq) for each in tensors
                 ]
-                if alternates:
+                if self._alternates(source):
                     parts = [parts[0].columns(slice(first, None, 2)) for first in (0, 1)]
                 matrix = rank_matrix(product, parts, self.rank, self.report.tp)
                 yield untiled(matrix, shape["k"], shape["n"], dtype)
             except BoundaryMismatch as fault:
                 raise InvalidArtifact(" and ".join(m.name for m in modules), str(fault)) from None
+
+    def _alternates(self, source: WeightSource) -> bool:
+        """gpt-oss stores gate and up columns in turns. `blocks` are its, under any model_type."""
+        if source.stack is None or len(source.product.spans) == 1:
+            return False
+        return self.report.family == "gpt_oss" or "blocks" in source.stack.leaves
 
     def _stored(
         self, source: WeightSource

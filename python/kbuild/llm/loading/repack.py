@@ -28,7 +28,8 @@ def device_repack(source: WeightSource, put: Put, kernels: "Kernels | None") -> 
     if not (kernels and transform and transform.export in kernels.exports and _can_be_written(put)):
         return None
     # The host pads, takes stacked experts apart and cuts within eight columns only in GPTQ's words.
-    odd_heads = any(span.size > 1 and span.size % 8 for span in source.product.spans)
+    sizes = (size for span in source.product.spans for size in span.mixed or [span.size])
+    odd_heads = any(size > 1 and size % 8 for size in sizes)
     as_stored = not (transform.padded or source.stack or odd_heads)
     if source.product.format.layout == AWQ and as_stored and AWQ_REPACK in kernels.exports:
         return AWQ_REPACK
