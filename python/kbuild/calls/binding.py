@@ -49,16 +49,20 @@ _REQUIRED = _Required()
 class Calls:
     """One attribute for each declared export, and no other: an export may have any name."""
 
-    __slots__ = ("__bundle__", "__dict__", "__libraries__", "__weakref__")
+    __slots__ = ("__advice__", "__bundle__", "__dict__", "__libraries__", "__weakref__")
 
     def __init__(
         self,
         bundle: str,
         libraries: Iterable[OpenUnit],
         check_gpu: Callable[[int], None] | None = None,
+        advice: Callable[[str], str | None] = lambda name: None,
     ) -> None:
-        """`check_gpu` gets a GPU's ordinal before the first call there, and may raise."""
-        self.__bundle__, self.__libraries__ = bundle, tuple(libraries)
+        """`check_gpu` gets a GPU's ordinal before the first call there, and may raise.
+
+        `advice` may know how to come by a call that is absent.
+        """
+        self.__bundle__, self.__libraries__, self.__advice__ = bundle, tuple(libraries), advice
         owners = Counter(export for each in self.__libraries__ for export in each.declarations)
         for library in self.__libraries__:
             for export in library.declarations:
@@ -73,8 +77,8 @@ class Calls:
             raise AttributeError(name)
         if units := [each.unit for each in self.__libraries__ if name in each.declarations]:
             raise AttributeError(f"{' and '.join(units)} each declare {name}; rename one of them")
-        declared = ", ".join(vars(self)) or "none"
-        raise AttributeError(f"{self.__bundle__} declares no call {name}; it has {declared}")
+        advice = self.__advice__(name) or f"it has {', '.join(vars(self)) or 'none'}"
+        raise AttributeError(f"{self.__bundle__} declares no call {name}; {advice}")
 
 
 def bind(export: str, library: OpenUnit, conduct: Conduct = _USUAL) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ import click
 from kbuild.cli.check import check_facts, check_lines
 from kbuild.cli.choice import choice_options
 from kbuild.cli.common import Answer, kbuild_command
-from kbuild.cli.plan import plan_facts, size_of
+from kbuild.cli.plan import beside_a_model, plan_facts, size_of
 from kbuild.errors import InvalidUsage
 
 
@@ -51,6 +51,7 @@ def command(out: str | None, ferrum: str | None, **arguments: Any) -> Answer:
     )
     size = size_of(plan, with_estimate=False)
     lines = [f"built {plan.name} {plan.version} in {result.path}: {size}", state]
+    lines += beside_a_model(plan, arguments)
     if result.check:
         facts["check"] = check_facts(result.check)
         lines = [*check_lines(result.check), *lines]

@@ -59,7 +59,11 @@ _DEPLOYMENT = {
 _OPTIONS = (
     recipe_option,
     click.option(
-        "--unit", "units", multiple=True, metavar="NAME", help="Only this unit; repeatable."
+        "--unit",
+        "units",
+        multiple=True,
+        metavar="NAME",
+        help="Only this unit, or with --model also this one; repeatable.",
     ),
     click.option(
         "--variant",

@@ -31,7 +31,21 @@ def command(kernels: bool, **arguments: Any) -> Answer:
         lines += _jobs(unit) if kernels else _variants(unit)
     if result.gaps:
         lines += ["", *result.gaps]
+    if hint := beside_a_model(result, arguments):
+        lines += ["", *hint]
     return Answer(plan_facts(result) | {"summaries": msgspec.to_builtins(result.summaries)}, lines)
+
+
+def beside_a_model(plan: "Plan", arguments: dict[str, Any]) -> list[str]:
+    """A model asks for variants, so a default unit that has none must be named."""
+    from kbuild.llm.ferrum import find_recipe
+
+    if not arguments["models"] or arguments["units"]:
+        return []
+    recipe, planned = find_recipe(arguments["recipe"]), {unit.name for unit in plan.units}
+    absent = (name for name in recipe.default_units if name not in planned)
+    flags = " ".join(f"--unit {name}" for name in absent if not recipe.units[name].variants)
+    return [f"for the kernels that an engine may bring itself, add {flags}"] if flags else []
 
 
 def size_of(plan: "Plan", with_estimate: bool = True) -> str:

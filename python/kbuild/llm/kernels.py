@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, final
 
 from kbuild._native import BuiltInBundle, signatures
 from kbuild.errors import BoundaryMismatch, InvalidUsage, MissingArtifact
+from kbuild.llm.ferrum import built_in_requirements
 from kbuild.llm.repacks import Repacks
 from kbuild.resolver.verified import VerifiedBundle
 
@@ -43,6 +44,12 @@ class Kernels(Repacks, BuiltInBundle):
             if export in exports:
                 raise MissingArtifact(operator.rpartition(".")[2], operator)
         raise InvalidUsage(f"{export} is no built-in export; call address({export!r}) with ctypes")
+
+    @staticmethod
+    def _advice_for_call(name: str) -> str | None:
+        units = built_in_requirements().units
+        unit = next((unit for unit in units if name in units[unit].calls), None)
+        return unit and f"add `--unit {unit}` to the bundle's build"
 
     def _operators(self) -> "list[Operator]":
         from kbuild.llm.operators import built_in_operators

@@ -71,7 +71,11 @@ class Exports:
             OpenUnit(each.unit, each.backend, each.calls, partial(self._symbol, place))
             for place, each in enumerate(self._manifests)
         )
-        return Calls(self.name, libraries, self._check_gpu)
+        return Calls(self.name, libraries, self._check_gpu, self._advice_for_call)
+
+    @staticmethod
+    def _advice_for_call(name: str) -> str | None:
+        return None
 
     def torch_ops(self) -> Any:
         """Register `torch.ops.<bundle>.<name>` for each operation, once; give that namespace."""

@@ -148,6 +148,14 @@ def test_plan_and_admit_take_both_options(cli, folder):
         assert cli("plan", option, "--json").kinds == ["InvalidUsage"]
 
 
+def test_a_models_plan_says_how_to_add_the_kernels_between_the_products(cli, folder):
+    plan = "plan", "--model", folder(llama(gptq()))
+    flags = cli(*plan).stdout.splitlines()[-1].partition(", add ")[2].split()
+    units = [unit["name"] for unit in cli(*plan, *flags, "--json").json["units"]]
+    assert units == ["vllm_marlin", "vllm_paged_attention_v2", "vllm_decoder", "vllm_routing"]
+    assert "--unit" not in cli(*plan, *flags).stdout + cli("plan").stdout
+
+
 def test_a_report_for_a_short_context_plans_no_other(folder):
     report = kbuild.admit(folder(llama(model_type="mistral")), max_len=512)
     with pytest.raises(InvalidArtifact, match="a context of 512, not 8192"):

@@ -141,3 +141,13 @@ def test_a_caller_in_c_is_refused_an_unknown_type(emulated):
     call = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 9)
     assert call(emulated.kernels.address("ferrum_sum_experts"))(2, *[0] * 8) == 1
     assert "T is 2; it must be at most 1" in emulated.kernels.take_error("vllm_routing")
+
+
+def test_a_bundle_without_a_call_names_the_unit_to_add(cuda, ferrum_bundle, ferrum_public_key):
+    partial = kbuild.load(
+        kbuild.verify(ferrum_bundle, trust=ferrum_public_key, units="vllm_routing")
+    )
+    with pytest.raises(AttributeError, match="add `--unit vllm_decoder`"):
+        _ = partial.calls.ferrum_rms_norm
+    with pytest.raises(AttributeError, match="it has ferrum_"):
+        _ = partial.calls.ferrum_layer_norm
