@@ -291,14 +291,17 @@ def test_memory_does_not_grow_with_the_layers(tmp_path):
     assert peak(5) < 1.2 * peak(1)
 
 
-@pytest.mark.parametrize("leaf", ["qweight", "scales"])
+@pytest.mark.parametrize(
+    "name",
+    [f"{DOWN}.qweight", f"{DOWN}.scales", f"{DOWN}.bias", "model.layers.1.input_layernorm.weight"],
+)
 @pytest.mark.parametrize("fault", ["missing", "misshapen"])
-def test_a_faulty_tensor_is_named_by_the_call_itself(tmp_path, leaf, fault):
+def test_a_faulty_tensor_is_named_by_the_call_itself(tmp_path, name, fault):
     model = Quantised("gptq", layers=2)
-    tensor = model.tensors.pop(f"{DOWN}.{leaf}")
+    tensor = model.tensors.pop(name)
     if fault == "misshapen":
-        model.tensors[f"{DOWN}.{leaf}"] = tensor[:, :-8]
-    with pytest.raises(InvalidArtifact, match=DOWN):
+        model.tensors[name] = tensor[..., :-8]
+    with pytest.raises(InvalidArtifact, match=name.rpartition(".")[0]):
         kbuild.load_layers(model.write(tmp_path))
 
 

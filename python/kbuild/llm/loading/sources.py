@@ -1,6 +1,7 @@
 """Which stored tensors make up each weight. All of this is settled from the headers."""
 
 from collections.abc import Collection, Iterator, Mapping
+from statistics import mode
 
 from msgspec import Struct
 
@@ -16,6 +17,7 @@ from kbuild.llm.formats import PLAIN
 
 # The engine needs these to scale its KV cache, or to route.
 _KEPT = ("k_scale", "v_scale", "kv_scale", "q_scale", "e_score_correction_bias")
+_NORMS = ("input_layernorm", "post_attention_layernorm", "self_attn.q_norm", "self_attn.k_norm")
 
 
 class StoredModule(Struct, frozen=True):
@@ -42,6 +44,7 @@ def layer_sources(
 ) -> list[LayerSource]:
     """Each decoder layer, and then what lies outside them. `names` are those of all tensors."""
     _require_all_files(checkpoint)
+    _require_like_layers(checkpoint.modules, model)
     operations = {(each.name, each.layers): each for each in report.operations}
     prefixes: dict[int | None, str] = {**dict(enumerate(model.layer_prefixes)), None: ""}
     weights: dict[int | None, list[WeightSource]] = {index: [] for index in prefixes}
@@ -66,6 +69,22 @@ def _require_all_files(checkpoint: Checkpoint) -> None:
     if checkpoint.unfinished is None:
         reason = ": ".join(("some or all of its safetensors files are missing", *checkpoint.notes))
         raise UnreadableInput(checkpoint.path, reason)
+
+
+def _require_like_layers(headers: Mapping[str, Tensors], model: Model) -> None:
+    """No key says whether there is such a tensor, but the other layers do."""
+    every = range(len(model.layer_prefixes))
+    norms = ((norm, "weight", every) for norm in _NORMS)
+    biases = ((each.name, "bias", each.layers) for each in model.products)
+    for module, leaf, layers in (*norms, *biases):
+        modules = [model.layer_prefixes[index] + module for index in layers]
+        shapes = {m: headers[m][leaf].shape for m in modules if leaf in headers.get(m, {})}
+        if not shapes:
+            continue
+        usual = mode(shapes.values())
+        for name in (each for each in modules if shapes.get(each) != usual):
+            own = f"its shape is {list(shapes[name])}" if name in shapes else "it is missing"
+            raise InvalidArtifact(f"{name}.{leaf}", f"{own}; other layers have {list(usual)}")
 
 
 def _sources(
