@@ -88,6 +88,11 @@ FAULTS = {
     "unknown pin": (edited('"include"', '"@upp/x"') + PIN, "units.answer.include_dirs", "mean up?"),
     "short digest": (RECIPE + PIN.replace("aaaa", "a"), "pins.up.sha256", "64 hexadecimal"),
     "two origins": (RECIPE + PIN + 'url = "file:///a"', "pins.up", "either"),
+    "first variants without a source": (
+        RECIPE + MATRIX.replace('source = "v.cu"', "traits.width = 1"),
+        "units.answer.variants[0]",
+        "`source`",
+    ),
     "variants alike": (
         RECIPE + MATRIX + "traits = { width = 1, depth = [1, 2] }",
         "units.answer.variants",
@@ -116,6 +121,18 @@ def test_a_matrix_gives_one_variant_for_each_combination(load):
     variants = recipe.units["answer"].variants
     assert [variant.name for variant in variants] == ["f16x-1", "f16x4", "f32x-1", "f32x4"]
     assert variants[1].traits == {"type": "f16", "width": 4, "op": "a"}
+
+
+def test_a_table_without_a_source_continues_the_one_before(load):
+    first = MATRIX + "traits.width = 1\nkernels.fill = 2\ndefault = false\n"
+    more = "[[units.answer.variants]]\ntraits.width = 2\n"
+    other = MATRIX.replace("v.cu", "u.cu") + "traits.width = 3\n"
+    variants = load(RECIPE + first + more + other).units["answer"].variants
+    assert [(each.name, each.source, each.kernels, each.default) for each in variants] == [
+        ("w1", "v.cu", {"fill": 2}, False),
+        ("w2", "v.cu", {"fill": 2}, True),
+        ("w3", "u.cu", None, True),
+    ]
 
 
 def test_the_built_in_recipe_is_an_ordinary_file(load):

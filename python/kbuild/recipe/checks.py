@@ -130,6 +130,8 @@ def _unit_faults(place: str, unit: Unit, recipe: RecipeFile) -> Iterator[Fault]:
 def _matrix_faults(
     place: str, matrix: VariantMatrix, unit: Unit, recipe: RecipeFile
 ) -> Iterator[Fault]:
+    if not (matrix.source and matrix.name):
+        yield place, "give `source` and `name`; only a later table may leave out both, or `source`"
     yield from _path_faults(f"{place}.source", [matrix.source], recipe)
     yield from _kernel_faults(place, matrix.kernels)
     if not all(matrix.axes):

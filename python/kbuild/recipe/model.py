@@ -1,11 +1,11 @@
 """What a recipe says must exist. docs/recipes.md describes each key."""
 
-from itertools import product
+from itertools import accumulate, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 if TYPE_CHECKING:
     from kbuild.calls.declaration import Declaration
@@ -81,11 +81,18 @@ class Variant(Record, frozen=True, kw_only=True):
 class VariantMatrix(Record, frozen=True, kw_only=True):
     """Variants as a recipe writes them: one for each combination of the traits' values."""
 
-    name: str
-    source: str
+    name: str = ""
+    source: str = ""
     traits: dict[str, Trait | tuple[Trait, ...]]
     kernels: KernelCounts | None = None
     default: bool = True
+
+    def followed_by(self, table: "VariantMatrix") -> "VariantMatrix":
+        """A table without a source has more variants of this one's."""
+        if table.source:
+            return table
+        name, kernels = table.name or self.name, table.kernels or self.kernels
+        return replace(table, name=name, source=self.source, kernels=kernels)
 
     @property
     def axes(self) -> list[tuple[Trait, ...]]:
@@ -139,6 +146,7 @@ class Unit(Record, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         unlisted = (name for name in self.calls if name not in self.exports)
         force_setattr(self, "exports", (*self.exports, *unlisted))
+        force_setattr(self, "matrices", tuple(accumulate(self.matrices, VariantMatrix.followed_by)))
 
     @property
     def call_records(self) -> dict[str, Call]:
