@@ -10,7 +10,10 @@ from safetensors.numpy import save_file
 
 import kbuild
 from kbuild.errors import InvalidArtifact, InvalidUsage, MissingCapability, UnreadableInput
+from kbuild.llm.checkpoints.describe import describe
+from kbuild.llm.checkpoints.folder import read_checkpoint
 from tests.llm.kernels.reference import small_float
+from tests.support.checkpoints import llama, write_model
 from tests.support.quantised import FORMATS, Quantised
 from tests.support.words import INTERLEAVED
 
@@ -139,6 +142,23 @@ def test_qkv_that_is_stored_head_by_head_comes_as_q_k_v(tmp_path, format, tp):
     by_kv_head = stored.reshape(257, 4, 256)[:, -4 // tp :]
     wanted = np.hstack([each.reshape(257, -1) for each in np.split(by_kv_head, [128, 192], 2)])
     assert np.array_equal(np.vstack(dequantised(layer.weights["attention.wqkv"])), wanted)
+
+
+@pytest.mark.parametrize(
+    ("family", "keys", "head_by_head"),
+    [
+        ("gpt_neox", {}, True),
+        ("gpt2", {}, False),
+        ("gpt_bigcode", {}, False),
+        ("gpt_bigcode", {"multi_query": False}, True),
+        ("chatglm", {"multi_query_attention": True}, False),
+        ("chatglm", {"multi_query_attention": False}, True),
+    ],
+)
+def test_which_families_store_it_so(tmp_path, family, keys, head_by_head):
+    settings = llama(model_type=family, num_key_value_heads=None, vocab_size=96, **keys)
+    qkv = describe(read_checkpoint(write_model(tmp_path, settings)), ()).products[0]
+    assert qkv.spans[0].mixed == (128, 128, 128) * head_by_head
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])

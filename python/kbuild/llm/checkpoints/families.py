@@ -210,7 +210,7 @@ FAMILIES = {
     "bailing_moe": Family(attention=names.BAILING),
     "dbrx": Family(stack="transformer.blocks", attention=names.DBRX, experts=names.DBRX_EXPERTS),
     "gpt2": replace(_GPT2, transposed=True),
-    "gpt_bigcode": replace(_GPT2, others={"multi_query": True}),
+    "gpt_bigcode": replace(_GPT2, others={"multi_query": True}, attention=names.BIGCODE),
     "gptj": replace(_GPT2, attention=names.GPTJ, mlp=names.GPTJ_MLP),
     "opt": Family(
         others=_UNGROUPED, stack="model.decoder.layers", attention=names.OPT, mlp=names.OPT_MLP

@@ -39,7 +39,8 @@ class Layer:
         geometry = f"hidden={self._hidden}, {attention.geometry}"
         *inputs, output = names.products(self._attention)
         spans: list[tuple[Span, ...]] = [(query,), (kv,), (kv,)]
-        if self._attention.interleaved and kv.count > 1:
+        ungrouped_glm = self._attention == names.CHATGLM and not self._config.multi_query_attention
+        if (self._attention.interleaved or ungrouped_glm) and kv.count > 1:
             qkv = (query.count // kv.count * kv.size, kv.size, kv.size)
             spans = [(Span(kv.count, sum(qkv), kv.what, mixed=qkv),)]
         elif self.has_fused_qkv:
