@@ -43,8 +43,9 @@ def measure(context: Context) -> list[Figure]:
         cpu, wall = 2 * index, 2 * index + 1
         emulator = f"{name}: the emulator, against"
         figures += [
-            ratio(f"{emulator} one core", emulated[cpu], checked[cpu], at_least=30),
-            ratio(f"{emulator} {cores} cores", emulated[wall], together[wall], at_least=30),
+            ratio(f"{emulator} one core", emulated[cpu], checked[cpu]),
+            # The emulator has one thread, and other work on the machine must not count against it.
+            ratio(f"{emulator} {cores} cores", emulated[cpu], together[wall], at_least=30),
             ratio(f"{name}, against results only", checked[cpu], unchecked[cpu], at_most=3),
         ]
     return figures

@@ -15,6 +15,7 @@ STEPS = [
     "@p0 mov.b32 {to}, {a}",
     "{{ .reg .b16 l, u; .reg .f32 x, y; mov.b32 {{l, u}}, {a}; add.u32 r0, r0, 1;"
     "   cvt.f32.f16 x, l; cvt.f32.f16 y, u; sub.u32 {to}, x, y; }}",
+    "{{ .reg .b16 l, u; mov.b32 {{l, u}}, {a}; cvt.f32.f16 {to}, l; cvt.f32.f16 r1, u; }}",
 ]
 
 
@@ -50,13 +51,14 @@ def test_a_kernel_gives_the_same_without_its_moves(engines, seed):
         np.testing.assert_array_equal(engines["avx512"].compute(body, words), expected, steps)
 
 
-@pytest.mark.parametrize(("half", "kinds"), [("h0", []), ("h1", ["UninitializedRead"])])
-def test_a_pair_that_is_converted_in_place_keeps_its_marks_apart(engine, half, kinds):
+@pytest.mark.parametrize("between", ["", "add.u32 r3, r3, 1;"])
+@pytest.mark.parametrize(("half", "kinds"), [("r1", []), ("r2", ["UninitializedRead"])])
+def test_a_pair_that_is_converted_in_place_keeps_its_marks_apart(engine, between, half, kinds):
     kernel = engine.load(
         f"""{engine.header}.entry k(.param .u64 out) {{
-          .shared .align 4 .b8 pair[4]; .reg .b16 h<2>; .reg .b32 r<3>; .reg .pred p;
+          .shared .align 4 .b8 pair[4]; .reg .b16 h<2>; .reg .b32 r<4>; .reg .pred p;
           st.shared.b16 [pair], 0; ld.shared.b32 r0, [pair]; mov.b32 {{h0, h1}}, r0;
-          cvt.f32.f16 r1, {half}; setp.eq.b32 p, r1, 1; @p trap;
+          cvt.f32.f16 r1, h0; {between} cvt.f32.f16 r2, h1; setp.eq.b32 p, {half}, 1; @p trap;
         }}""".encode()
     )
     engine.launch(kernel, np.zeros(1), 1, 1)

@@ -92,7 +92,12 @@ void spread_in_lane(Warp& warp, const Instruction& instruction, u32 lane) {
       add_half(1, in[0].bits, in[0].mark);
       add_half(0, in[1].bits, in[1].mark);
       break;
-    case Spread::kFromUpperHalf: add_everywhere({in[0].bits >> 16, in[0].mark}); break;
+    case Spread::kFromHalves:
+      for (u32 i = 0; i < instruction.results; ++i) {
+        const bool upper = i + 1 == instruction.results;
+        if (u16(in[0].bits >> 16 * upper)) out[i].add(~u64{0}, in[0].mark);
+      }
+      break;
     case Spread::kLogic:
       out[0].add(undecided_bits(operands_of(warp, instruction, lane), in, instruction.mode),
                  any.mark);

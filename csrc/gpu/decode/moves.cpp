@@ -9,8 +9,6 @@
 namespace kbuild::gpu {
 namespace {
 
-constexpr u8 kHeaviest = 255;
-
 // Only a temporary is renamed: a register that one unguarded instruction writes, before all else.
 class Renamer {
  public:
@@ -92,7 +90,7 @@ class Renamer {
     }
     for (const u32 pc : reads_[upper]) {
       code_[pc].run = vector_unit().arithmetic("cvt.f32.upper.f16");
-      code_[pc].spread = Spread::kFromUpperHalf, code_[pc].argument_types[0] = Type::kB32;
+      code_[pc].spread = Spread::kFromHalves, code_[pc].argument_types[0] = Type::kB32;
     }
     rename(lower, pair), rename(upper, pair);
     return true;
@@ -111,6 +109,21 @@ class Renamer {
   std::vector<Slot> names_;
 };
 
+// The conversions of a pair's lower and upper half become one instruction.
+bool join_conversions(Instruction& lower, const Instruction& upper) {
+  static const Handler of_lower = vector_unit().arithmetic("cvt.f32.f16");
+  if (upper.spread != Spread::kFromHalves || lower.run != of_lower || lower.guard != kNoSlot ||
+      upper.guard != kNoSlot || lower.in[0] != upper.in[0] || lower.out[0] == upper.in[0] ||
+      lower.out[0] == upper.out[0])
+    return false;
+  Slot* slots = const_cast<Slot*>(lower.out);  // its padding has room
+  slots[1] = upper.out[0], slots[2] = upper.in[0];
+  lower.in = slots + 2, lower.outputs = lower.results = 2;
+  lower.run = vector_unit().arithmetic("cvt.f32.both.f16"), lower.spread = Spread::kFromHalves;
+  lower.argument_types[0] = Type::kB32, lower.result_types[1] = Type::kF32;
+  return true;
+}
+
 void retarget(Instruction& branch, const std::vector<u32>& new_pcs, u32 entry) {
   if (branch.flow == Flow::kBranch) branch.offset = new_pcs[branch.offset - entry];
   if (branch.flow != Flow::kIndexedBranch) return;
@@ -123,26 +136,29 @@ void retarget(Instruction& branch, const std::vector<u32>& new_pcs, u32 entry) {
 void remove_moves(Program& program, Routine& routine, size_t slot_count) {
   const std::vector<bool> starts = starts_of_blocks(program, routine);
   Renamer renamer(program, routine, slot_count);
-  std::vector<u32> kept, new_pcs;
+  std::vector<bool> gone(routine.end - routine.entry);
   for (u32 pc = routine.entry, start = pc; pc < routine.end; ++pc) {
     if (starts[pc - routine.entry]) start = pc;
-    new_pcs.push_back(routine.entry + kept.size());
-    if (pc != start && program.code[kept.back()].weight < kHeaviest &&
-        renamer.replaces(program.code[pc], start)) {
-      ++program.code[kept.back()].weight;
-    } else {
-      kept.push_back(pc);
-    }
+    gone[pc - routine.entry] = pc != start && renamer.replaces(program.code[pc], start);
   }
-  routine.end = routine.entry;
-  for (const u32 pc : kept) {
-    Instruction& at = program.code[routine.end] = program.code[pc];
-    program.origins[routine.end] = program.origins[pc];
-    at.pc = routine.end++;
-    retarget(at, new_pcs, routine.entry);
+  std::vector<u32> new_pcs;
+  u32 end = routine.entry;
+  for (u32 pc = routine.entry; pc < routine.end; ++pc) {
+    const Instruction& at = program.code[pc];
+    new_pcs.push_back(end);
     std::transform(at.out, at.in + at.inputs, const_cast<Slot*>(at.out),
                    [&](Slot slot) { return renamer.name_of(slot); });
+    if (gone[pc - routine.entry] ||
+        (!starts[pc - routine.entry] && join_conversions(program.code[end - 1], at))) {
+      ++program.code[end - 1].weight;
+    } else {
+      program.code[end] = at, program.origins[end] = program.origins[pc];
+      program.code[end].pc = end;
+      ++end;
+    }
   }
+  routine.end = end;
+  for (u32 pc = routine.entry; pc < end; ++pc) retarget(program.code[pc], new_pcs, routine.entry);
   program.code.resize(routine.end), program.origins.resize(routine.end);
 }
 

@@ -46,8 +46,8 @@ enum class Spread : u8 {
   kWhole,
   kHalves,      // each half of a packed pair apart
   kIntoHalves,  // two inputs, one for each half
-  kFromUpperHalf,
-  kCopy,  // slot for slot
+  kFromHalves,  // the last result from the upper half, and one before it from the lower
+  kCopy,        // slot for slot
   kSelect,
   kRepack,     // a move that splits or joins a register
   kRearrange,  // bits of the first `data_arguments` are moved, as the others say
@@ -93,8 +93,8 @@ struct Instruction {
   u8 inputs = 0, outputs = 0;  // slots
   // From here on, so many need nothing but `run` as long as the warp has no marks.
   u8 straight = 0;
-  u8 weight = 1;  // the instructions of the PTX that it stands for
-  u16 straight_weight = 0;
+  u32 weight = 1;  // the instructions of the PTX that it stands for
+  u32 straight_weight = 0;
   u32 flags = 0;
   i64 offset = 0;  // of an address; where a branch goes
   u32 pc = 0;

@@ -73,8 +73,8 @@ Region& find_region(Warp& warp, const Instruction& instruction, u32 lane, u64 ad
                     bool writes);
 
 // Of any generic address but a local one. Throws unless the access is sound.
-inline Spot locate(Warp& warp, const Instruction& instruction, u32 lane, u64 address, u32 size,
-                   bool writes) {
+[[gnu::always_inline]] inline Spot locate(Warp& warp, const Instruction& instruction, u32 lane,
+                                          u64 address, u32 size, bool writes) {
   Region* region = warp.worker->recent_regions[instruction.pc % 64];
   u64 within = address;
   if (address >> 32 == kSharedWindow) {

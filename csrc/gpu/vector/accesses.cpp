@@ -1,13 +1,9 @@
 // A warp's weak accesses, a page at a time. Whatever is not plainly in order goes to `judge`.
-#include "checks/races.h"
-#include "machine/crew.h"
+#include "vector/reads.h"
 #include "vector/stamp_run.h"
 
 namespace kbuild::gpu::VECTORS {
 namespace {
-
-// In bytes. There are few pages of shared memory, and a barrier empties their logs.
-constexpr size_t kLongestGlobalLog = 8 << 10, kLongestSharedLog = 192 << 10;
 
 template <u32 kSize>
 INLINE Mask marked_lanes(const Span& span) {
@@ -36,16 +32,6 @@ Mask marked_lanes(const Span& span) {
     case 4: return marked_lanes<4>(span);
     case 8: return marked_lanes<8>(span);
     default: return marked_lanes<16>(span);
-  }
-}
-
-[[gnu::noinline]] void read_marks(Warp& warp, const Instruction& instruction, const Span& span,
-                                  Payload& payload) {
-  const Mask marked = marked_lanes(span);
-  payload.marked |= marked;
-  for (const u32 lane : Each(marked)) {
-    load_marks(warp, instruction, span.spot.page().marks + span.offsets[lane], span.size,
-               payload.marks + lane * span.size);
   }
 }
 
@@ -97,27 +83,6 @@ void stamp_reads(Block& block, const Span& span, Stamp stamp, const Past past) {
   });
 }
 
-INLINE void log_read(Block& block, const Span& span, Stamp stamp, const Past& past) {
-  Page& page = span.spot.page();
-  ReadLog& log = page.log ? *page.log : *(page.log = new ReadLog);
-  if (log.newest < (page.shared ? block.floor : block.worker.settled)) {
-    log.clear();
-  } else if (log.bytes() >= (page.shared ? kLongestSharedLog : kLongestGlobalLog)) {
-    stamp_logged_reads(block, span.spot);
-    log.clear();
-  }
-  log.newest = std::max(log.newest, block.now);
-  log.unstamped_lines |= span.lines();
-  LoggedRead& read = log.reads.emplace_back();
-  read.stamp = stamp, read.lanes = span.lanes, read.size = span.size, read.dense = span.dense;
-  read.where = span.dense ? span.spot.offset : log.scattered.size();
-  read.everyones = tick_of(past.everyones), read.own_first = tick_of(past.own_first);
-  read.block_floor = tick_of(past.block_floor), read.warp_floor = tick_of(past.warp_floor);
-  if (span.dense) return;
-  u16* offsets = log.scattered.emplace_back().at;
-  FOR_LANES (lane) offsets[lane] = span.offsets[lane];
-}
-
 // The newest stamp on any of the span's bytes, whatever the grain.
 INLINE Stamp newest(const Span& span, const Stamp* plane) {
   const u32 grain = span.spot.page().grain, count = span.size >> grain;
@@ -129,32 +94,6 @@ INLINE Stamp newest(const Span& span, const Stamp* plane) {
       stamp = std::max(stamp, plane[(span.offsets[lane] >> grain) + i]);
   } while (++i < count);
   return stamp;
-}
-
-[[gnu::noinline]] void check_against_writes(Warp& warp, const Span& span, Stamp stamp) {
-  Page& page = span.spot.page();
-  const Past past = past_of(warp, page.shared);
-  if (span.dense && span.size >> page.grain
-          ? Run(span, stamp).is_all_past(page.plane(Page::kWrite), past)
-          : newest(span, page.plane(Page::kWrite)) < past.everyones) {
-    return;
-  }
-  page.refine_for(span.size);
-  const Stamp* writes = page.plane(Page::kWrite);
-  each_granule(span, span.lanes, stamp, [&](u32 granule, Stamp now) {
-    const Stamp write = writes[granule];
-    if (write >= past.everyones && !past.holds(write, now))
-      judge(warp, span.spot, granule, write, now, nullptr);
-  });
-}
-
-INLINE void check_reads(Warp& warp, const Instruction& instruction, const Span& span) {
-  Page& page = span.spot.page();
-  const Past past = past_of(warp, page.shared);
-  const Stamp stamp = stamp_of(warp, instruction);
-  if (page.last_write >= tick_of(past.everyones) || page.in_flight)
-    check_against_writes(warp, span, stamp);
-  log_read(*warp.block, span, stamp, past);
 }
 
 [[gnu::noinline]] bool holds_all(const Past& past, Stamp now, Stamp write, Stamp read,
@@ -278,45 +217,35 @@ void stamp_logged_reads(Block& block, const Spot& spot) {
   }
 }
 
-void find_addresses(const Warp& warp, const Instruction& instruction, const Slot* base, Space space,
-                    Addresses& addresses) {
-  const i64 offset = base == instruction.in ? instruction.offset : instruction.details<i64>();
-  const Words *low = vectors_of(warp.read(base[0])), *high = vectors_of(warp.read(base[1]));
-  const u32 window = as_generic(0, space) >> 32;
-#pragma GCC unroll 2
-  for (u32 v = 0; v < kVectors; ++v) {
-    const Words sum = vectors_of(addresses.low)[v] = low[v] + u32(offset);
-    vectors_of(addresses.high)[v] =
-        window ? Words{} + window : carried(high[v] + u32(offset >> 32), sum, low[v]);
+void read_marks(Warp& warp, const Instruction& instruction, const Span& span, Payload& payload) {
+  const Mask marked = marked_lanes(span);
+  payload.marked |= marked;
+  for (const u32 lane : Each(marked)) {
+    load_marks(warp, instruction, span.spot.page().marks + span.offsets[lane], span.size,
+               payload.marks + lane * span.size);
   }
+}
+
+void check_against_writes(Warp& warp, const Span& span, Stamp stamp) {
+  Page& page = span.spot.page();
+  const Past past = past_of(warp, page.shared);
+  if (span.dense && span.size >> page.grain
+          ? Run(span, stamp).is_all_past(page.plane(Page::kWrite), past)
+          : newest(span, page.plane(Page::kWrite)) < past.everyones) {
+    return;
+  }
+  page.refine_for(span.size);
+  const Stamp* writes = page.plane(Page::kWrite);
+  each_granule(span, span.lanes, stamp, [&](u32 granule, Stamp now) {
+    const Stamp write = writes[granule];
+    if (write >= past.everyones && !past.holds(write, now))
+      judge(warp, span.spot, granule, write, now, nullptr);
+  });
 }
 
 void read_memory(Warp& warp, const Instruction& instruction, Mask lanes, const Addresses& addresses,
                  u32 size, Payload& payload) {
-  Worker& worker = *warp.worker;
-  while (lanes) {
-    const u32 first = lowest(lanes);
-    if (addresses.high[first] == kLocalWindow) {
-      const bool marked = load_lane(warp, instruction, first, addresses.of(first), size,
-                                    payload.bytes + first * size, payload.marks + first * size);
-      payload.marked |= Mask{marked} << first;
-      lanes &= lanes - 1;
-      continue;
-    }
-    Span span;
-    find_span(warp, instruction, lanes, addresses, size, false, span);
-    lanes &= ~span.lanes;
-    fetch_ahead(span);
-    const OpenPage open(worker, *span.spot.region, span.spot.index, false);
-    if (span.dense && span.lanes == kAllLanes) {
-      payload.data = span.spot.bytes() + span.spot.offset;
-    } else {
-      read_bytes(span, payload.bytes);
-    }
-    if (!worker.checks || span.spot.region->kind == Region::kParameters) continue;
-    if (span.spot.page().unclean) read_marks(warp, instruction, span, payload);
-    check_reads(warp, instruction, span);
-  }
+  while (lanes) lanes &= ~read_some(warp, instruction, lanes, addresses, size, payload);
 }
 
 void write_memory(Warp& warp, const Instruction& instruction, Mask lanes,

@@ -211,6 +211,12 @@ INLINE Words of_bfloats(Inputs x, Compute compute) {
   return half(0) | half(16) << 16;
 }
 
+INLINE Wide both_halves(Words pairs) {
+  const Floats lower = from_half(pairs), upper = from_half(pairs >> 16);
+  if (has_nan(lower, upper)) return {canonical(lower), canonical(upper)};
+  return {Words(lower), Words(upper)};
+}
+
 // The product of two bf16 may be too large or too small for an f32.
 void fuse_bfloats(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Mask exotic = mask_where([&](u32 v) {
@@ -418,6 +424,7 @@ const struct {
     {"cvt.rzi.s32.f32", VECTOR(truncate_to_integer(Floats(x[0])))},
     {"cvt.f32.f16", VECTOR(canonical(from_half(x[0])))},
     {"cvt.f32.upper.f16", VECTOR(canonical(from_half(x[0] >> 16)))},
+    {"cvt.f32.both.f16", VECTOR(both_halves(x[0]))},
     {"cvt.f32.bf16", VECTOR(canonical(from_bfloat(x[0])))},
     {"cvt.f16.f32", VECTOR(to_half(Floats(x[0])))},
     {"cvt.bf16.f32", VECTOR(to_bfloat(Floats(x[0])))},

@@ -254,8 +254,6 @@ Handler find_arithmetic(std::string_view key);
 void copy(Warp& warp, const Instruction& instruction, Mask lanes);
 
 // accesses.cpp
-void find_addresses(const Warp& warp, const Instruction& instruction, const Slot* base, Space space,
-                    Addresses& addresses);
 void read_memory(Warp& warp, const Instruction& instruction, Mask lanes, const Addresses& addresses,
                  u32 size, Payload& payload);
 void write_memory(Warp& warp, const Instruction& instruction, Mask lanes,

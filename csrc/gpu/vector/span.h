@@ -50,20 +50,24 @@ INLINE void find_span(Warp& warp, const Instruction& instruction, Mask lanes,
     return assign(span.offsets, kAllLanes, offset);
   }
   // A lane that is at fault is left out, and so comes to be the first of a later span.
-  span.lanes = lanes &
-               lanes_at_most(0, [&](u32 v) { return elsewhere(v) | (offset(v) & (size - 1)); }) &
-               lanes_at_most(end - begin - size, [&](u32 v) { return offset(v) - begin; });
-  span.dense = are_neighbours(span.lanes) && !(span.lanes & ~in_step);
+  const Mask inside =
+      lanes & lanes_at_most(0, [&](u32 v) { return elsewhere(v) | (offset(v) & (size - 1)); }) &
+      lanes_at_most(end - begin - size, [&](u32 v) { return offset(v) - begin; });
+  if (__builtin_expect(inside == kAllLanes, true)) {
+    span.lanes = kAllLanes, span.dense = false;
+    return assign(span.offsets, kAllLanes, offset);
+  }
+  span.lanes = inside, span.dense = are_neighbours(inside) && !(inside & ~in_step);
   assign(span.offsets, kAllLanes,
-         [&](u32 v) { return blend(span.lanes, v, offset(v), Words{} + span.spot.offset); });
+         [&](u32 v) { return blend(inside, v, offset(v), Words{} + span.spot.offset); });
 }
 
-// Whoever reads the start of a tile will soon want the rest, be it the same warp or the next.
+// Whoever reads the start of a tile will soon want what follows, be it the same warp or the next.
 INLINE void fetch_ahead(const Span& span) {
   constexpr u32 kTile = 2048, kCacheLine = 64;
   if (span.spot.offset % kTile || span.spot.is_shared() || !span.dense) return;
-  for (u32 at = 0; at < kTile; at += kCacheLine)
-    __builtin_prefetch(span.spot.bytes() + span.spot.offset + at);
+  for (u32 at = span.spot.offset; at < kPageBytes; at += kCacheLine)
+    __builtin_prefetch(span.spot.bytes() + at);
 }
 
 template <u32 kSize>
@@ -111,7 +115,7 @@ INLINE bool gather_from_two_places(const Span& span, u8* to) {
   };
   if (span.lanes != kAllLanes) return false;
   const Mask of_first = lanes_at(span.spot.offset);
-  const u32 second = span.offsets[lowest(~of_first | bit(kLanes - 1))];
+  const u32 second = span.offsets[kLanes - 1];
   if ((of_first | lanes_at(second)) != kAllLanes) return false;
   using Longs = u64 __attribute__((vector_size(sizeof(Words))));
   const auto repeated = [&](u32 offset) {

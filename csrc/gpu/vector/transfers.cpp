@@ -3,7 +3,7 @@
 #include "checks/marks.h"
 #include "decode/fragments.h"
 #include "operations/strong.h"
-#include "vector/lanes.h"
+#include "vector/reads.h"
 
 namespace kbuild::gpu::VECTORS {
 namespace {
@@ -137,9 +137,7 @@ void each_piece(const Warp& warp, const Instruction& instruction, Visit visit) {
   }
 }
 
-}  // namespace
-
-void load(Warp& warp, const Instruction& instruction, Mask lanes) {
+[[gnu::noinline]] void load_any(Warp& warp, const Instruction& instruction, Mask lanes) {
   Payload payload;
   const bool may_be_dropped = start_load(warp, instruction);
   if (instruction.scope == Scope::kWeak) {
@@ -163,6 +161,39 @@ void load(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
   if (payload.marked) mark_loaded(warp, instruction, payload);
   if (may_be_dropped) tag_as_unused(warp, instruction, lanes);
+}
+
+// The commonest loads: a whole warp's, of words. `kSpace` is shared or generic.
+template <u32 kCount, Space kSpace>
+[[gnu::noinline]] void load_words(Warp& warp, const Instruction& instruction) {
+  Payload payload;
+  Addresses addresses;
+  const bool may_be_dropped = start_load(warp, instruction);
+  find_addresses(warp, instruction, instruction.in, kSpace, addresses);
+  if (const Mask left = ~read_some(warp, instruction, kAllLanes, addresses, 4 * kCount, payload))
+    read_memory(warp, instruction, left, Addresses(addresses), 4 * kCount, payload);
+  into_registers<u32, kCount>(warp, instruction, kAllLanes, payload.data);
+  if (payload.marked) mark_loaded(warp, instruction, payload);
+  if (may_be_dropped) tag_as_unused(warp, instruction, kAllLanes);
+}
+
+template <Space kSpace>
+INLINE void load_words(Warp& warp, const Instruction& instruction) {
+  switch (instruction.outputs) {
+    case 1: return load_words<1, kSpace>(warp, instruction);
+    case 2: return load_words<2, kSpace>(warp, instruction);
+    default: return load_words<4, kSpace>(warp, instruction);
+  }
+}
+
+}  // namespace
+
+void load(Warp& warp, const Instruction& instruction, Mask lanes) {
+  if (lanes != kAllLanes || instruction.scope != Scope::kWeak ||
+      instruction.size != 4 * instruction.outputs || instruction.space == Space::kLocal)
+    return load_any(warp, instruction, lanes);
+  instruction.space == Space::kShared ? load_words<Space::kShared>(warp, instruction)
+                                      : load_words<Space::kGeneric>(warp, instruction);
 }
 
 void load_parameter(Warp& warp, const Instruction& instruction, Mask lanes) {
