@@ -38,5 +38,4 @@ def bundle_of(variants):
         kernels=tuple(k for k in whole.kernels if k.variant in variants.get(k.unit, ())),
         exports={unit: whole.exports[unit] for unit in variants},
         is_bundle=True,
-        on_request=frozenset(),
     )

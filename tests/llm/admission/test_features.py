@@ -48,19 +48,6 @@ def test_each_layer_gets_a_kernel_with_its_features(admit, refuse, model, expect
     assert refusal.remedy.startswith("rebuild with")
 
 
-@pytest.mark.parametrize(
-    ("dtype", "head_dim", "unit"),
-    [
-        ("bf16", 128, EDITED),
-        ("f16", 64, EDITED),
-        ("f16", 128, "vllm_paged_attention_v2"),
-        ("bf16", 192, "vllm_paged_attention_ext"),
-    ],
-)
-def test_plain_attention_is_the_default_builds_where_that_has_it(admit, dtype, head_dim, unit):
-    assert list(admit(llama(head_dim=head_dim), dtype=dtype).needs) == [unit]
-
-
 def test_sinks_and_one_scratch_are_state(admit):
     state = [(each.name, each.dtype) for each in admit(gpt_oss()).operations[0].state]
     assert ("sinks", "f32") in state

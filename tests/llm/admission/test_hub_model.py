@@ -23,7 +23,7 @@ def smollm(downloads):
 
 def test_its_header_lists_every_projection(smollm):
     report = kbuild.admit(smollm)
-    assert report.needs == {"vllm_attention": ("bf16_kvbf16_h64",)}
+    assert report.needs == {"vllm_paged_attention_ext": ("bf16_kvbf16_h64",)}
     assert operation(report, "k_proj").shape == {"k": 576, "n": 192}
     assert report.notes == ()
 

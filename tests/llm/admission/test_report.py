@@ -14,7 +14,7 @@ def state(served):
 
 @pytest.mark.parametrize(("dtype", "half"), [("float16", "f16"), ("bfloat16", "bf16")])
 def test_state_is_in_order_and_only_the_activations_follow_the_dtype(admit, dtype, half):
-    report = admit(llama(gptq(desc_act=True), torch_dtype=dtype, head_dim=192))
+    report = admit(llama(gptq(desc_act=True), torch_dtype=dtype))
     assert state(operation(report, "attention")) == [
         ("key_cache", half, "paged"),
         ("value_cache", half, "paged"),

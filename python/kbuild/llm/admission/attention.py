@@ -82,7 +82,7 @@ def _serve(
 def _with_features(
     attention: Attention, capabilities: Capabilities, among: Sequence[Attention]
 ) -> list[Offer]:
-    """The kernels with all its features: those fit for every layer, default ones, the plainest."""
+    """The kernels with all its features: first those fit for every layer, then the plainest."""
     kernels = capabilities.matching(operation="attention")
     computed = {trait for kernel in kernels for trait in kernel.features}
     if lacking := [each.text for each in attention.features if each.trait not in computed]:
@@ -90,12 +90,7 @@ def _with_features(
     needed = {each.trait for each in attention.features}
     able = (kernel for kernel in kernels if needed <= kernel.features)
     anywhere = {feature.trait for each in among for feature in each.features}
-
-    def preference(kernel: Offer) -> tuple[bool, bool, int]:
-        on_request = (kernel.unit, kernel.variant) in capabilities.on_request
-        return not anywhere <= kernel.features, on_request, len(kernel.features)
-
-    return sorted(able, key=preference)
+    return sorted(able, key=lambda kernel: (not anywhere <= kernel.features, len(kernel.features)))
 
 
 def _numerically(size: int | str) -> str:

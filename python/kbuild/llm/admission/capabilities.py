@@ -39,9 +39,6 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     kernels: tuple[Offer, ...]  # in order of preference
     exports: Mapping[str, tuple[str, ...]]  # by unit
     is_bundle: bool
-    on_request: frozenset[tuple[str, str]] = (
-        frozenset()
-    )  # unit and variant, if not built by default
 
     @property
     def origin(self) -> str:
@@ -66,12 +63,6 @@ def from_recipe(recipe: Recipe) -> Capabilities:
         ),
         exports={name: unit.exports for name, unit in units},
         is_bundle=False,
-        on_request=frozenset(
-            (name, variant.name)
-            for name, unit in units
-            for variant in unit.variants
-            if not (unit.default and variant.default)
-        ),
     )
 
 
