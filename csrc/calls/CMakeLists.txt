@@ -24,6 +24,8 @@ Python_add_library(_checked MODULE
 )
 target_link_libraries(_checked PRIVATE frameworks)
 set_target_properties(_checked PROPERTIES SUFFIX .abi3.so)
+# Hidden visibility leaves libstdc++'s templates exported, and every project's wheel carries this file.
+target_link_options(_checked PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 foreach(target frameworks _checked)
   set_target_properties(${target} PROPERTIES

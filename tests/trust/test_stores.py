@@ -242,7 +242,7 @@ def test_a_services_uri_reaches_its_signer(
 def test_a_missing_library_is_named_by_its_extra():
     code = "import sys; sys.modules['pkcs11'] = None; from kbuild.cli.main import main; main()"
     done = run(sys.executable, "-c", code, "pubkey", "--key", URI, status=2)
-    assert "pip install 'kbuild[hsm]'" in done.stderr
+    assert "pip install 'securesystemslib[hsm]'" in done.stderr
 
 
 def test_a_file_that_is_named_like_a_uri_is_a_file(cli, key, tmp_path, monkeypatch):

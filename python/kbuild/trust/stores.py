@@ -113,7 +113,8 @@ class StoredKey:
         try:
             return question()
         except UnsupportedLibraryError:
-            reason = f"its library is not installed; `pip install 'kbuild[{self._store.extra}]'`"
+            wanted = f"securesystemslib[{self._store.extra}]"
+            reason = f"its library is not installed; `pip install '{wanted}'`"
         except Exception as error:  # each store's library has its own
             kind = type(error).__name__
             told = str(error).replace(self._pin, "...") if self._pin else str(error)
