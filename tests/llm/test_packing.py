@@ -11,6 +11,7 @@ from kbuild.errors import BoundaryMismatch
 from kbuild.llm.admission.lowering import candidates
 from kbuild.llm.admission.sharding import Shard
 from kbuild.llm.formats import MARLIN, Format
+from kbuild.llm.packing import words
 from tests.support.words import INTERLEAVED, words_of
 
 K, N = 256, 128
@@ -302,3 +303,13 @@ def test_padding_gives_the_shape_that_admission_reports(steps, n, size):
     k = 128 + 32 * steps
     first, *_ = candidates(Format(MARLIN, "u4b8", 4, size), Shard(k, n, k))
     assert packing.padded_shape(k, n, size) == (first.k, first.n)
+
+
+@pytest.mark.parametrize(("k", "n"), [(16, 64), (80, 192), (144, 128)])
+def test_the_short_ways_to_tiles_agree_with_the_long_one(k, n):
+    rng = np.random.default_rng(k)
+    awq, perm = rng.integers(0, 2**32, (k, n // 4), np.uint32)[:, : n // 8], rng.permutation(k)
+    gptq = words.words_from_awq(awq)
+    np.testing.assert_array_equal(words.tile_awq(awq), words.tile(gptq, 4))
+    selected = words.select_rows(gptq, perm, 4)
+    np.testing.assert_array_equal(words.tile_permuted(gptq, perm, 4), words.tile(selected, 4))

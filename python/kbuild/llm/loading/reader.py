@@ -8,7 +8,7 @@ from kbuild.errors import BoundaryMismatch, InvalidArtifact
 from kbuild.llm.admission.report import Report
 from kbuild.llm.loading.files import TensorFile
 from kbuild.llm.loading.matrices import stored_matrix
-from kbuild.llm.loading.repack import AWQ_REPACK, Put, device_repack, repacked
+from kbuild.llm.loading.repack import AWQ_REPACK, Put, device_repack, repacked, stays_awq
 from kbuild.llm.loading.shards import rank_matrix
 from kbuild.llm.loading.sources import LayerSource, StoredModule, WeightSource
 from kbuild.llm.packing.arrays import Array, Half
@@ -45,7 +45,7 @@ class LayerReader:
 
     def _weight(self, source: WeightSource) -> Weight[Any]:
         export = device_repack(source, self.put, self.kernels)
-        weights = self._untiled(source, keep_awq=export == AWQ_REPACK)
+        weights = self._untiled(source, keep_awq=export in (None, AWQ_REPACK) and stays_awq(source))
         return repacked(weights, source.operation.kind == "experts", export, self.put, self.kernels)
 
     def _untiled(self, source: WeightSource, keep_awq: bool) -> Iterator[Weight[Array]]:

@@ -27,13 +27,18 @@ def device_repack(source: WeightSource, put: Put, kernels: "Kernels | None") -> 
     transform = source.operation.transform
     if not (kernels and transform and transform.export in kernels.exports and _can_be_written(put)):
         return None
-    # The host pads, takes stacked experts apart and cuts within eight columns only in GPTQ's words.
-    sizes = (size for span in source.product.spans for size in span.mixed or [span.size])
-    odd_heads = any(size > 1 and size % 8 for size in sizes)
-    as_stored = not (transform.padded or source.stack or odd_heads)
-    if source.product.format.layout == AWQ and as_stored and AWQ_REPACK in kernels.exports:
+    if stays_awq(source) and AWQ_REPACK in kernels.exports:
         return AWQ_REPACK
     return transform.export
+
+
+def stays_awq(source: WeightSource) -> bool:
+    """The host pads, takes stacks apart and cuts within eight columns only in GPTQ's words."""
+    transform = source.operation.transform
+    sizes = (size for span in source.product.spans for size in span.mixed or [span.size])
+    odd_heads = any(size > 1 and size % 8 for size in sizes)
+    reshaped = (transform and transform.padded) or source.stack or odd_heads
+    return source.product.format.layout == AWQ and not reshaped
 
 
 def repacked(

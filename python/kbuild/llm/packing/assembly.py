@@ -15,7 +15,7 @@ from kbuild.llm.packing import layouts
 from kbuild.llm.packing.arrays import FLOATS, Array, Half, checked, narrowed, one_of, spell
 from kbuild.llm.packing.matrix import Matrix
 from kbuild.llm.packing.weight import BITS, Weight
-from kbuild.llm.packing.words import filled_word, select_rows, tile
+from kbuild.llm.packing.words import filled_word, tile, tile_awq, tile_permuted
 
 _ZERO_CODE = {"u4b8": 8, "u8b128": 128}
 _EXPONENT_BIAS = {"float16": 15, "bfloat16": 127}
@@ -40,7 +40,7 @@ def assemble(matrix: Matrix, bias: ArrayLike | None, dtype: Half, pad: bool) -> 
 
 
 def untiled(matrix: Matrix, k: int, n: int, dtype: Half) -> Weight[Array]:
-    """The weight [k, n], but that its `values` are GPTQ's words, which await the repack."""
+    """The weight [k, n], but that its `values` are the matrix's words, which await the repack."""
     one_of("dtype", dtype, _EXPONENT_BIAS)
     size, zeros, bias = matrix.group_size, matrix.zeros, matrix.bias
     g_idx = perm = None
@@ -75,8 +75,10 @@ def untiled(matrix: Matrix, k: int, n: int, dtype: Half) -> Weight[Array]:
 def tiled(weight: Weight[Array]) -> Weight[Array]:
     """The repack, on the host."""
     bits, words = BITS[weight.format], weight.values
+    if words.shape[1] != weight.scales.shape[1]:  # an AwqMatrix's
+        return replace(weight, values=tile_awq(words))
     if weight.perm is not None:
-        words = select_rows(words, weight.perm, bits)
+        return replace(weight, values=tile_permuted(words, weight.perm, bits))
     return replace(weight, values=tile(words, bits))
 
 

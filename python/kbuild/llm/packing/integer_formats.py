@@ -73,7 +73,8 @@ def awq(
     pad: bool = False,
 ) -> Weight[Array]:
     """An AWQ layer of the `gemm` version: qweight is [K, N / 8] and qzeros [groups, N / 8]."""
-    return assemble(awq_matrix(qweight, scales, qzeros), bias, dtype, pad)
+    read = awq_matrix if pad else stored_awq_matrix
+    return assemble(read(qweight, scales, qzeros), bias, dtype, pad)
 
 
 def compressed_tensors(

@@ -1,9 +1,10 @@
 """Values of 4 or 8 bits, moved about without being unpacked.
 
-Every format passes through GPTQ's words, which the GPU's repack reads too: uint32
+Every format can pass through GPTQ's words, which the GPU's repack reads too: uint32
 [K * bits / 32, N], with the first row in the lowest bits.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +14,7 @@ from kbuild.llm.packing.arrays import Array
 TILE_K, TILE_N = 16, 64
 
 _BAND = 8  # rows of words that are worked on at a time, so that each step finds them in the cache
-_TRANSPOSED = 256  # columns at a time, likewise
+_TRANSPOSED = 64  # columns at a time, likewise
 _EIGHT_WORDS = "V32"  # NumPy copies them faster as one item
 _AWQ_COLUMNS = (0, 2, 4, 6, 1, 3, 5, 7)
 _LOW_PARTS = {4: 0x0F0F0F0F, 8: 0x00FF00FF, 16: 0x0000FFFF}
@@ -99,6 +100,42 @@ def tile(words: Array, bits: int) -> Array:
     return tiles.view(np.int32).reshape(-1, len(order))
 
 
+def tile_awq(qweight: Array) -> Array:
+    """`tile(words_from_awq(qweight), 4)`, in half the passes: the rows are apart already."""
+    source = qweight.reshape(-1, 2, 4, 2, qweight.shape[1] // 2, 2)  # half, pair, odd, ..., side
+    tiles = np.empty((len(source), 2, 2, 2, 4, qweight.shape[1] // 8, 4), np.uint32)
+    order = _order("ijkpt->tjikp", tiles.shape[1:-1])  # `lane` is 4 * j + 2 * i + k
+    for band in _bands(len(source), _BAND // 2):
+        rows = source[band].transpose(0, 1, 5, 3, 2, 4).copy()
+        for axis, width in ((1, 4), (2, 8), (3, 16)):
+            _exchange(rows, axis, width)
+        shape = len(rows), -1, 4
+        rows.reshape(shape).take(order, 1, tiles[band].reshape(shape), "wrap")
+    return tiles.view(np.int32).reshape(len(source), -1)
+
+
+def tile_permuted(words: Array, perm: Array, bits: int) -> Array:
+    """`tile(select_rows(words, perm, bits), bits)`, in half the passes at 4 bits."""
+    if bits != 4:
+        return tile(select_rows(words, perm, bits), bits)
+    words, across = contiguous(words), words.shape[1] // TILE_N
+    source = words.view(_EIGHT_WORDS).reshape(-1, across, 2, 2, 2).transpose(0, 2, 4, 3, 1)
+    apart = np.empty(words.shape, np.uint32)
+    for band in _bands(len(words)):
+        apart.view(_EIGHT_WORDS).reshape(source.shape)[band] = source[band]
+        _transpose_squares(apart[band], 4)
+    # A word now has one row's values by (block, side, block): `side` is where it belongs.
+    by_row, wanted = apart.reshape(len(perm), -1), perm.reshape(-1, 2, 4, 2).swapaxes(2, 3)
+    order = _order("bcptl->tlpcb", (2, 2, 4, across, 8))
+    tiles = np.empty((len(wanted), len(order)), np.uint32)
+    for band in _bands(len(wanted), _BAND // 2):
+        rows = by_row.take(wanted[band], 0)
+        _exchange(rows, 1, 4)
+        _exchange(rows, 2, 16)
+        rows.reshape(len(rows), -1).take(order, 1, tiles[band], "wrap")
+    return tiles.view(np.int32)
+
+
 def untile(tiles: Array, bits: int) -> Array:
     """The inverse of `tile`."""
     n = tiles.shape[1] * 2 // bits
@@ -131,8 +168,13 @@ def _split(words: Array, bits: int) -> Array:
 
 def _tile_order(n: int, bits: int) -> Array:
     """Where each word of a row of tiles lies after the exchanges. `pair` is 2 * p + q."""
-    places = np.arange(n * bits // 2).reshape(2, 2, n // TILE_N, 4, -1, 8)
-    ordered: Array = np.einsum("pqtbsl->tlpqbs" if bits == 4 else "qptbsl->tlpqbs", places)
+    axes = "pqtbsl->tlpqbs" if bits == 4 else "qptbsl->tlpqbs"
+    return _order(axes, (2, 2, n // TILE_N, 4, bits // 4, 8))
+
+
+def _order(axes: str, shape: tuple[int, ...]) -> Array:
+    """The indices for a `take` that transposes so, which is faster than a copy with short rows."""
+    ordered: Array = np.einsum(axes, np.arange(math.prod(shape)).reshape(shape))
     return ordered.ravel()
 
 
@@ -155,8 +197,8 @@ def _exchange(words: Array, axis: int, width: int) -> None:
     first ^= difference
 
 
-def _bands(rows: int) -> Iterator[slice]:
-    return (slice(start, start + _BAND) for start in range(0, rows, _BAND))
+def _bands(rows: int, size: int = _BAND) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, rows, size))
 
 
 def _whole(matrix: Array, rows: int, columns: int) -> Array:
