@@ -29,10 +29,13 @@ _LARGEST = {"f32": float.fromhex("0x1.fffffep127"), "f64": math.inf}
 _Item = TypeVar("_Item")
 
 
-@lru_cache(maxsize=1024)
 def parse(text: str) -> Declaration:
     """Raises BadDeclaration."""
-    line = " ".join(text.split())
+    return _parse_line(" ".join(text.split()))
+
+
+@lru_cache(maxsize=1024)  # a recipe and its manifests have the same lines
+def _parse_line(line: str) -> Declaration:
     if len(line) > MAX_CHARACTERS:
         raise BadDeclaration(f"a declaration may have at most {MAX_CHARACTERS} characters")
     declaration = _Parser(line).declaration()
