@@ -16,6 +16,7 @@ using i32 = std::int32_t;
 using i64 = std::int64_t;
 
 constexpr u32 kLanes = 32;
+constexpr u32 kCacheLine = 64;  // what one core writes should not share one with what another uses
 
 using Mask = u32;  // a bit for each lane of a warp
 constexpr Mask kAllLanes = ~Mask{0};

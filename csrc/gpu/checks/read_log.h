@@ -29,7 +29,7 @@ struct LoggedRead {
   }
 };
 
-struct ReadLog {
+struct alignas(kCacheLine) ReadLog {
   struct Offsets {
     u16 at[kLanes];
 

@@ -7,8 +7,11 @@ u32 attempts_so_far = 0;
 
 }  // namespace
 
-Crew::Crew(u32 workers, u64 blocks, u32 batch)
-    : members_(workers), blocks_(blocks), batch_(batch), attempt_(++attempts_so_far) {
+Crew::Crew(u32 workers, u64 blocks, u32 largest_batch)
+    : members_(workers),
+      blocks_(blocks),
+      largest_batch_(largest_batch),
+      attempt_(++attempts_so_far) {
   for (Member& member : members_) member.rank = ~u64{0};
 }
 
@@ -16,8 +19,11 @@ bool Crew::take_block(u32 worker, u64& rank) {
   Member& member = members_[worker];
   if (member.next == member.end) {
     member.rank = member.next;  // before it takes any, so that nobody passes it in between
-    member.next = std::min(next_.fetch_add(batch_), blocks_);
-    member.end = std::min(member.next + batch_, blocks_);
+    // Batches shrink toward the end, so that the cores finish together.
+    const u64 left = blocks_ - std::min<u64>(next_, blocks_);
+    const u64 batch = std::clamp<u64>(left / members_.size() / 2, 1, largest_batch_);
+    member.next = std::min(next_.fetch_add(batch), blocks_);
+    member.end = std::min(member.next + batch, blocks_);
   }
   const bool found = member.next < member.end && !abandoned();
   member.rank = rank = found ? member.next++ : ~u64{0};

@@ -19,7 +19,7 @@ class Crew {
  public:
   struct Abandon {};
 
-  Crew(u32 workers, u64 blocks, u32 batch);
+  Crew(u32 workers, u64 blocks, u32 largest_batch);
 
   // False when no block is left for this worker.
   bool take_block(u32 worker, u64& rank);
@@ -43,7 +43,7 @@ class Crew {
     std::vector<Mark> marks;
   };
 
-  struct alignas(64) Member {
+  struct alignas(kCacheLine) Member {
     std::atomic<u64> rank = 0;  // no block before this one is left to it
     u64 next = 0, end = 0;
     std::vector<SavedPage> saved;
@@ -53,9 +53,9 @@ class Crew {
 
   std::vector<Member> members_;
   const u64 blocks_;
-  const u32 batch_, attempt_;
-  std::atomic<u64> next_ = 0;
+  const u32 largest_batch_, attempt_;
   std::atomic<bool> abandoned_ = false;
+  alignas(kCacheLine) std::atomic<u64> next_ = 0;
 };
 
 inline void wait_for_turn(Block& block) {

@@ -5,13 +5,13 @@
 #include <cstdio>
 #include <exception>
 #include <numeric>
-#include <system_error>
 
 #include "base/journal.h"
 #include "base/settings.h"
 #include "machine/crew.h"
 #include "machine/deadlock.h"
 #include "machine/interpreter.h"
+#include "machine/threads.h"
 #include "memory/heap.h"
 #include "operations/barriers.h"
 
@@ -22,6 +22,7 @@ constexpr u64 kVisit = 1 << 18;       // instructions, after which a block makes
 constexpr u64 kFirstProbe = 1 << 14;  // instructions in which no block has ended
 constexpr u32 kRoundsOfProbe = 256;
 constexpr u64 kWorthSharing = 1 << 16;  // a guess at a launch's instructions
+constexpr u32 kLargestBatch = 64;       // of blocks, that a core takes at once
 constexpr u32 kWorkspaceBytes = 32;
 
 // Blocks are shuffled only among those that are resident together: as on a GPU, one may count on
@@ -160,12 +161,10 @@ u32 cores_for(const Launch& launch) {
 }
 
 bool run_on_several_cores(const Launch& launch, Region& parameters, u32 cores) {
-  const u64 blocks = launch.grid.volume();
   // Neighbours share pages, so each core takes several; but not where each waits for its turn.
-  Crew crew(cores, blocks,
-            launch.program->has_strong_global ? 1 : std::clamp<u64>(blocks / cores / 16, 1, 64));
+  Crew crew(cores, launch.grid.volume(), launch.program->has_strong_global ? 1 : kLargestBatch);
   std::atomic<u64> instructions = 0;
-  const auto work = [&](u32 index) {
+  share_work(cores, [&](u32 index) {
     try {
       Worker worker(launch, parameters, 0, &crew, index);
       Scheduler(worker).run();
@@ -173,14 +172,7 @@ bool run_on_several_cores(const Launch& launch, Region& parameters, u32 cores) {
     } catch (...) {  // whatever it was, one core meets it again
       crew.abandon();
     }
-  };
-  std::vector<std::thread> helpers;
-  try {
-    while (helpers.size() + 1 < cores) helpers.emplace_back(work, helpers.size() + 1);
-  } catch (const std::system_error&) {  // those that did start share the work
-  }
-  work(0);
-  for (std::thread& helper : helpers) helper.join();
+  });
   if (crew.abandoned()) {
     crew.undo_writes();
     timeline().begin_again();

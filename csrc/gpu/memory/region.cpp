@@ -77,10 +77,17 @@ Region::Region(Kind kind, std::string name, u64 address, u8* data, u64 size)
       address(address),
       size(size),
       lead(address % kPageBytes),
-      data_(data),
-      pages_(zeroed<Page>(page_count() + 1)) {}
+      data_(data) {
+  make_pages();
+}
 
 Region::~Region() { free(); }
+
+// Only `calloc` leaves untouched what is never used, and it does not align.
+void Region::make_pages() {
+  storage_ = zeroed<u8>((page_count() + 2) * sizeof(Page));
+  pages_ = reinterpret_cast<Page*>(round_up(reinterpret_cast<u64>(storage_), alignof(Page)));
+}
 
 void Region::prepare(u64 index, bool will_be_overwritten) {
   Page& fresh = pages_[index];
@@ -112,13 +119,13 @@ void Region::free() {
   for (u64 index = 0; pages_ && index < page_count(); ++index) {
     if (pages_[index].size) pages_[index].release();
   }
-  std::free(pages_);
+  std::free(std::exchange(storage_, nullptr));
   pages_ = nullptr;
   freed = true;
 }
 
 void Region::revive() {
-  pages_ = zeroed<Page>(page_count() + 1);
+  make_pages();
   freed = false;
 }
 

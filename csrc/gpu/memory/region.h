@@ -21,7 +21,7 @@ using Mark = u16;
 constexpr Mark kClean = 0, kNeverWritten = 0xFFFF;
 
 // All zeros is a page that was never touched.
-struct Page {
+struct alignas(kCacheLine) Page {
   enum Plane { kWrite, kRead, kOlderRead, kPlanes };
 
   bool ready;
@@ -95,7 +95,10 @@ class Region {
   std::string describe_byte(u64 at) const;
 
  private:
+  void make_pages();
+
   u8* const data_;
+  void* storage_;  // of the pages
   Page* pages_;
 };
 

@@ -64,7 +64,7 @@ INLINE void find_span(Warp& warp, const Instruction& instruction, Mask lanes,
 
 // Whoever reads the start of a tile will soon want what follows, be it the same warp or the next.
 INLINE void fetch_ahead(const Span& span) {
-  constexpr u32 kTile = 2048, kCacheLine = 64;
+  constexpr u32 kTile = 2048;
   if (span.spot.offset % kTile || span.spot.is_shared() || !span.dense) return;
   for (u32 at = span.spot.offset; at < kPageBytes; at += kCacheLine)
     __builtin_prefetch(span.spot.bytes() + at);
