@@ -42,6 +42,16 @@ std::vector<bool> starts_of_blocks(const Program& program, const Routine& routin
   return starts;
 }
 
+void retarget_branches(Program& program, const Routine& routine, const std::vector<u32>& new_pcs) {
+  for (u32 pc = routine.entry; pc < routine.end; ++pc) {
+    Instruction& at = program.code[pc];
+    if (at.flow == Flow::kBranch) at.offset = new_pcs[at.offset - routine.entry];
+    if (at.flow != Flow::kIndexedBranch) continue;
+    for (u32& target : const_cast<std::vector<u32>&>(at.details<std::vector<u32>>()))
+      target = new_pcs[target - routine.entry];
+  }
+}
+
 // From each read, walks back to the writes that it may see.
 std::vector<Lifetime> lifetimes(const Program& program, const Routine& routine, size_t count) {
   std::vector<u32> block_of;

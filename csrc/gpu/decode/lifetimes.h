@@ -25,6 +25,9 @@ void each_successor(const Instruction& instruction, Visit visit) {
 // For each of its instructions, and one past them: whether a branch ends or begins a block there.
 std::vector<bool> starts_of_blocks(const Program& program, const Routine& routine);
 
+// After instructions have moved: `new_pcs` has, for each old one, where a branch to it now goes.
+void retarget_branches(Program& program, const Routine& routine, const std::vector<u32>& new_pcs);
+
 // All the instructions at which a register is alive lie within this.
 struct Lifetime {
   u32 first = ~0u, last = 0;

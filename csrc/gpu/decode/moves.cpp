@@ -124,13 +124,6 @@ bool join_conversions(Instruction& lower, const Instruction& upper) {
   return true;
 }
 
-void retarget(Instruction& branch, const std::vector<u32>& new_pcs, u32 entry) {
-  if (branch.flow == Flow::kBranch) branch.offset = new_pcs[branch.offset - entry];
-  if (branch.flow != Flow::kIndexedBranch) return;
-  for (u32& target : const_cast<std::vector<u32>&>(branch.details<std::vector<u32>>()))
-    target = new_pcs[target - entry];
-}
-
 }  // namespace
 
 void remove_moves(Program& program, Routine& routine, size_t slot_count) {
@@ -158,7 +151,7 @@ void remove_moves(Program& program, Routine& routine, size_t slot_count) {
     }
   }
   routine.end = end;
-  for (u32 pc = routine.entry; pc < end; ++pc) retarget(program.code[pc], new_pcs, routine.entry);
+  retarget_branches(program, routine, new_pcs);
   program.code.resize(routine.end), program.origins.resize(routine.end);
 }
 

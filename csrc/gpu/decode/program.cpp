@@ -5,6 +5,7 @@
 #include "decode/decoder.h"
 #include "decode/lifetimes.h"
 #include "decode/moves.h"
+#include "decode/prelude.h"
 #include "decode/registers.h"
 
 namespace kbuild::gpu {
@@ -41,8 +42,8 @@ void find_straight_stretches(Program& program, const Routine& routine) {
   for (u32 pc = routine.end - 1; pc-- > routine.entry;) {
     Instruction &at = program.code[pc], &next = program.code[pc + 1];
     if (at.guard != kNoSlot || at.flow != Flow::kNext || at.is(kMayHoldLoad)) continue;
-    const bool computes = at.formula || at.spread == Spread::kCopy;
-    const bool goes_on = computes && !starts[pc + 1 - routine.entry] && next.straight < UINT8_MAX;
+    const bool goes_on =
+        at.only_computes() && !starts[pc + 1 - routine.entry] && next.straight < UINT8_MAX;
     at.straight = 1 + (goes_on ? next.straight : 0);
     at.straight_weight = at.weight + (goes_on ? next.straight_weight : 0);
   }
@@ -76,7 +77,10 @@ void decode_routine(Linker& linker, Routine& routine) {
   if (routine.end >> kPcBits) throw_unsupported({"kernels of over a million instructions"});
   point_at_slots(program, routine.entry, first_slot);
   const size_t registers = names.is_predicate.size();
-  if (settings().vectors != "none") remove_moves(program, routine, registers);
+  if (settings().vectors != "none") {
+    remove_moves(program, routine, registers);
+    if (!routine.entry) gather_prelude(program, routine, registers);
+  }
   close_up_slots(program, routine, first_slot);
   find_dropped_values(program, routine, registers);
   strengthen_seeds_of_swaps(program, routine);

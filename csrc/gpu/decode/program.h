@@ -115,6 +115,8 @@ struct Instruction {
   const void* detail = nullptr;
 
   bool is(u32 flag) const { return flags & flag; }
+  // It can neither fail nor bring in a mark.
+  bool only_computes() const { return formula || spread == Spread::kCopy; }
   template <typename Detail>
   const Detail& details() const {
     return *static_cast<const Detail*>(detail);
@@ -168,6 +170,11 @@ enum class Special : u8 {
   // clang-format on
 };
 
+inline bool differs_between_blocks(Special special) {
+  return (special >= Special::kBlockX && special <= Special::kBlockZ) ||
+         special == Special::kMultiprocessor;
+}
+
 struct Module;
 
 struct Program {
@@ -178,6 +185,7 @@ struct Program {
   std::vector<Slot> slots;  // what the instructions' `in` and `out` point into
   std::vector<std::shared_ptr<const void>> details;
   std::deque<Routine> routines;  // the kernel is the first
+  u32 start = 0;                 // of each block: what lies before is the kernel's prelude
 
   u32 register_count = 0;
   std::vector<Lanes> constants;

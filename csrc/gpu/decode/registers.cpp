@@ -135,6 +135,11 @@ void allocate_registers(Program& program, Routine& routine, const std::vector<bo
                         const std::vector<bool>& holds_load) {
   std::vector<Lifetime> lives = lifetimes(program, routine, is_predicate.size());
   if (is_register(routine.frame)) lives[routine.frame].include(routine.entry);
+  for (u32 pc = routine.entry; pc < program.start; ++pc) {  // the next block needs these again
+    for (const Slot* slot = program.code[pc].out; slot < program.code[pc].in; ++slot) {
+      if (lives[*slot].last >= program.start) lives[*slot].include(routine.end - 1);
+    }
+  }
   std::vector<std::vector<Slot>> starting(routine.end - routine.entry), ending(starting.size());
   for (Slot slot = 0; slot < lives.size(); ++slot) {
     if (lives[slot].first > lives[slot].last) continue;

@@ -134,7 +134,7 @@ inline void follow_tags(Warp& warp, const Instruction& instruction, Mask active,
 
 // False if the whole warp has stopped at `__syncthreads`.
 bool run_group(Warp& warp, Group group, u32 others, u64& executed) {
-  const Instruction* const code = warp.worker->program.code.data();
+  const Instruction* const code = warp.code;
   const Instruction* const meeting_point = others == kNowhere ? nullptr : code + others;
   const Instruction* at = code + group.pc;
   const Mask active = group.lanes;

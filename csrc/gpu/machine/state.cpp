@@ -43,14 +43,10 @@ u32 value_of(Special special, const Warp& warp, u32 lane) {
   return 0;
 }
 
-bool differs_between_blocks(Special special) {
-  return (special >= Special::kBlockX && special <= Special::kBlockZ) ||
-         special == Special::kMultiprocessor;
-}
-
 void make_warp(Warp& warp, Block& block, u32 index) {
   const Program& program = block.worker.program;
   const u32 count = program.register_count;
+  warp.code = program.code.data();
   warp.block = &block, warp.worker = &block.worker, warp.index = index;
   warp.present =
       low_bits(std::min<u64>(kLanes, block.worker.launch.block.volume() - index * kLanes));
@@ -67,12 +63,14 @@ void make_warp(Warp& warp, Block& block, u32 index) {
     for (u32 lane = 0; lane < kLanes; ++lane)
       warp.registers[slot][lane] = value_of(special, warp, lane);
   }
+  for (u32 pc = 0; pc < program.start; ++pc)
+    program.code[pc].run(warp, program.code[pc], kAllLanes);
 }
 
 void start_warp(Warp& warp) {
   const Program& program = warp.worker->program;
   warp.live = warp.present;
-  warp.groups[0] = {0, warp.live, Group::kReady};
+  warp.groups[0] = {program.start, warp.live, Group::kReady};
   warp.group_count = 1;
   warp.floor = warp.clock = warp.made_way = 0;
   warp.polls = warp.earlier_polls = 0;

@@ -147,6 +147,7 @@ struct Probe {
 struct Warp {
   Lanes* registers;  // then its own copy of the constants, so that all slots are read alike
   u32 marked_registers = 0;
+  const Instruction* code;
   Block* block;
   Worker* worker;
   u32 index;

@@ -142,6 +142,21 @@ INLINE Stamp newest(const Span& span, const Stamp* plane) {
   return span.lanes;
 }
 
+// As in `x[i] += y`: of the few reads with no stamps yet, only a lane's own are of its bytes.
+INLINE bool overwrites_own_reads(const Warp& warp, const Span& span, Stamp stamp) {
+  constexpr size_t kFew = 8;
+  const ReadLog& log = *span.spot.page().log;
+  if (!span.dense || log.reads.size() - log.stamped > kFew) return false;
+  const Past past = past_of(warp, span.spot.page().shared);
+  const u32 begin = span.spot.offset, end = begin + span.bytes();
+  return std::all_of(log.reads.begin() + log.stamped, log.reads.end(), [&](const LoggedRead& read) {
+    if (!read.dense) return false;
+    if (read.where >= end || read.where + count_of(read.lanes) * read.size <= begin) return true;
+    return read.where == begin && read.lanes == span.lanes && read.size == span.size &&
+           past.holds(read.stamp, stamp);
+  });
+}
+
 // Checks and stamps the writes, and makes them too: a lane's value counts for those after it.
 INLINE void check_writes(Warp& warp, const Instruction& instruction, const Span& span,
                          const u8* from) {
@@ -150,14 +165,13 @@ INLINE void check_writes(Warp& warp, const Instruction& instruction, const Span&
   const bool shared = span.spot.is_shared();
   if (shared && std::max(page.last_write, page.last_read) < block.floor && !page.in_flight)
     page.start_afresh_with(span.size);
+  const Stamp stamp = stamp_of(warp, instruction);
   if (page.log && page.log->newest >= (shared ? block.floor : block.worker.horizon) &&
-      page.log->unstamped_lines & span.lines())
+      page.log->unstamped_lines & span.lines() && !overwrites_own_reads(warp, span, stamp))
     stamp_logged_reads(block, span.spot);
   page.refine_for(span.size);
   const Stamp in_flight = instruction.is(kCopies) ? first_stamp_of(kInFlight) : 0;
-  const Mask plain = block.spilled.empty()
-                         ? stamp_plain_writes(warp, span, stamp_of(warp, instruction), in_flight)
-                         : 0;
+  const Mask plain = block.spilled.empty() ? stamp_plain_writes(warp, span, stamp, in_flight) : 0;
   page.last_write = std::max(page.last_write, block.now);
   write_bytes(span, plain, from);
   Mask crowded = 0;

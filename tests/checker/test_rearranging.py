@@ -1,4 +1,5 @@
-"""The engine takes moves out of a kernel, unless it computes lane by lane. That must not show."""
+"""Unless it computes lane by lane, the engine takes moves out of a kernel, and runs only once
+what is the same in every block. That must not show."""
 
 import random
 
@@ -10,6 +11,10 @@ from tests.checker.instructions import awkward_words
 STEPS = [
     *["mov.b32 {to}, {a}"] * 4,
     "mov.b32 {to}, 7",
+    "mov.b32 {to}, %tid.x",
+    "mov.b32 {to}, %ctaid.x",
+    "mul.lo.u32 {to}, {a}, 5",
+    "{{ .reg .pred p; setp.lt.u32 p, {a}, 9; selp.b32 {to}, 1, 2, p; @p not.b32 r2, r2; }}",
     "mad.lo.u32 {to}, {a}, 3, {b}",
     "@p0 sub.u32 {to}, {a}, {b}",
     "@p0 mov.b32 {to}, {a}",
@@ -42,8 +47,8 @@ def random_steps(rng, known, temporaries, depth=0):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_a_kernel_gives_the_same_without_its_moves(engines, seed):
-    rng, words = random.Random(seed), awkward_words()[:32]
+def test_a_rearranged_kernel_gives_the_same(engines, seed):
+    rng, words = random.Random(seed), awkward_words()[:96]  # for three blocks
     for _ in range(100):
         steps = "".join(random_steps(rng, [f"r{i}" for i in range(6)], iter(range(2000))))
         body = f".reg .b32 t<2000>; setp.lt.u32 p0, r0, r1; {steps} mov.b32 j, j"
