@@ -5,7 +5,7 @@ That is their content, and also which files exist where the compiler may have lo
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -30,7 +30,9 @@ class Snapshot:
         self._folder = str(folder)
         self._stamps: dict[str, Stamp | None] = {}
         self._contents = contents
-        self._names_in = cache(self._list)
+        # Most jobs read the same few hundred headers.
+        self._names_in, self._content = cache(self._list), cache(self._read)
+        self._splits = cache(_splits)
 
     def anew(self) -> "Snapshot":
         return Snapshot(Path(self._folder), self._contents)
@@ -39,17 +41,20 @@ class Snapshot:
         self, identity: Identity, read: Sequence[str], preprocess: Callable[[], str] | None
     ) -> Inputs:
         """`preprocess` is none for a job that compiles no source."""
-        contents = {name: self._content(name, is_text=bool(preprocess)) for name in read}
+        is_text = bool(preprocess)
+        contents = {name: self._content(name, is_text) for name in read}
         asked = {os.fsdecode(name) for content in contents.values() for name in content.asked}
         folders = _folders(identity, read)
-        wanted = {each for name in read for each in _names_within(folders, name)} | (asked - {""})
+        # The names by which an #include may have found these files.
+        wanted = {rest for name in read for above, rest in self._splits(name) if above in folders}
         digests = {name: content.digest for name, content in contents.items()}
         # `#pragma once` makes gcc pass over a copy of a header, and leave it out of its list.
         sizes = {stamp.size for name in read if (stamp := self._stamp(name))}
+        originals = set(digests.values())
         nearby = {
-            name: self._as_copy(name, digests.values()) if stamp.size in sizes else ""
-            for name, stamp in self._existing(folders, wanted)
-            if name not in digests
+            name: self._as_copy(name, originals) if stamp.size in sizes else ""
+            for name in self._tried(folders, wanted | (asked - {""})) - digests.keys()
+            if (stamp := self._stamp(name)) and stat.S_ISREG(stamp.mode)
         }
         return Inputs(
             programs=tuple(self.digest(name) for name in identity.programs),
@@ -94,24 +99,23 @@ class Snapshot:
 
         return list(filter(is_touched, names))
 
-    def _existing(self, folders: Iterable[str], names: set[str]) -> Iterator[tuple[str, Stamp]]:
+    def _tried(self, folders: Iterable[str], names: set[str]) -> set[str]:
         """Each name in each folder: more than the compiler tried, and never less."""
         by_start: dict[str, list[str]] = {}
         for name in names:
             by_start.setdefault(name.partition("/")[0], []).append(name)
-        paths = by_start.pop("", [])  # absolute
-        for folder in folders:
-            for start in self._names_in(folder) & by_start.keys():
-                paths += (f"{folder}/{name}" for name in by_start[start])
-        for path in paths:
-            if (stamp := self._stamp(path)) and stat.S_ISREG(stamp.mode):
-                yield path, stamp
+        absolute, starts = by_start.pop("", []), set(by_start)
+        return {*absolute} | {
+            f"{folder}/{name}"
+            for folder in folders
+            for start in self._names_in(folder) & starts
+            for name in by_start[start]
+        }
 
-    def _as_copy(self, name: str, read: Iterable[str]) -> str:
-        digest = self._content(name, is_text=False).digest
-        return digest if digest in read else ""
+    def _as_copy(self, name: str, originals: set[str]) -> str:
+        return digest if (digest := self.digest(name)) in originals else ""
 
-    def _content(self, name: str, is_text: bool) -> Content:
+    def _read(self, name: str, is_text: bool) -> Content:
         return self._contents.of(self._path(name), self._stamp(name), is_text)
 
     def _stamp(self, name: str) -> Stamp | None:
@@ -133,12 +137,12 @@ def _folders(identity: Identity, read: Iterable[str]) -> set[str]:
     return {*identity.folders, *(name.rpartition("/")[0] for name in read)}
 
 
-def _names_within(folders: set[str], path: str) -> Iterator[str]:
-    """The names by which an #include may have found this file."""
-    folder = path
+def _splits(path: str) -> list[tuple[str, str]]:
+    """Each folder above a file, with the file's name from there."""
+    folder, splits = path, []
     while folder := folder.rpartition("/")[0]:
-        if folder in folders:
-            yield path[len(folder) :].lstrip("/")
+        splits.append((folder, path[len(folder) :].lstrip("/")))
+    return splits
 
 
 def _is_after(changed: int, start: int) -> bool:
