@@ -27,7 +27,7 @@ struct Wide {
 template <typename Compute>
 INLINE void by_vectors(Warp& warp, const Instruction& instruction, Mask lanes, Compute compute) {
   decltype(compute(std::declval<Inputs>())) results[kVectors];
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (u32 v = 0; v < kVectors; ++v) results[v] = compute(Inputs{warp, instruction, v});
   Lanes& first = warp.registers[instruction.out[0]];
   if constexpr (std::is_same_v<decltype(results), Wide[kVectors]>) {
@@ -122,6 +122,7 @@ constexpr auto kTruthTables = [] {
 }();
 
 INLINE Words look_up(Inputs x) {
+  if (x.instruction.mode == 0xEA) return (x[0] & x[1]) | x[2];  // how weights are unpacked
   const u32* rows = kTruthTables[x.instruction.mode].data();
   return by_rows([rows](u32 row) { return Words{} + rows[row]; }, x[0], x[1], x[2]);
 }
@@ -212,7 +213,8 @@ INLINE Words of_bfloats(Inputs x, Compute compute) {
 }
 
 INLINE Wide both_halves(Words pairs) {
-  const Floats lower = from_half(pairs), upper = from_half(pairs >> 16);
+  Floats lower, upper;
+  from_halves(pairs, lower, upper);
   if (has_nan(lower, upper)) return {canonical(lower), canonical(upper)};
   return {Words(lower), Words(upper)};
 }

@@ -14,9 +14,10 @@ INLINE Floats cut_to_single(Integers whole) {
   return _mm512_maskz_cvt_roundepi32_ps(0xFFFF, __m512i(whole),
                                         _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC);
 #else
-  const Floats nearest = __builtin_convertvector(whole, Floats);
-  const Integers back = truncated(nearest);
-  return Floats(Integers(nearest) + (largest(back, -back) > largest(whole, -whole)));
+  // Without the first bit that does not fit, the nearest is the one below.
+  const Integers size = largest(whole, -whole);
+  const Floats kept = __builtin_convertvector(size & ~(size >> 24), Floats);
+  return Floats(Words(kept) | (Words(whole) & 0x80000000));
 #endif
 }
 

@@ -81,7 +81,7 @@ INLINE u32 any_bits(Words words) {
 template <typename Holds>
 INLINE Mask mask_where(Holds holds) {
   Mask mask = 0;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (u32 v = 0; v < kVectors; ++v) mask |= signs_of(holds(v)) << v * kWidth;
   return mask;
 }
@@ -108,7 +108,7 @@ INLINE void assign(Lanes& to, Mask lanes, Value value) {
     for (u32 v = 0; v < kVectors; ++v) vectors[v] = Words(value(v));
     return;
   }
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (u32 v = 0; v < kVectors; ++v) vectors[v] = blend(lanes, v, Words(value(v)), vectors[v]);
 }
 
@@ -116,14 +116,16 @@ INLINE void write(Lanes& to, const Lanes& from, Mask lanes) {
   assign(to, lanes, [&](u32 v) { return vectors_of(from)[v]; });
 }
 
-// Each four lanes take the word of one of them.
-INLINE Words from_quad(Words words, u32 index) {
+// Each four lanes take two of their words in `one`, and the same two in `other`.
+template <u32 kFirst, u32 kSecond>
+INLINE Words from_quads(Words one, Words other) {
+  [[maybe_unused]] constexpr int kPicks = (kFirst | kSecond << 2) * 0x11;
 #if defined(__AVX512F__)
-  return Words(_mm512_maskz_permutevar_ps(0xFFFF, Floats(words), _mm512_set1_epi32(index)));
+  return Words(_mm512_maskz_shuffle_ps(0xFFFF, Floats(one), Floats(other), kPicks));
 #elif defined(__AVX2__)
-  return Words(_mm256_permutevar_ps(Floats(words), _mm256_set1_epi32(index)));
+  return Words(_mm256_shuffle_ps(Floats(one), Floats(other), kPicks));
 #else
-  return Words{} + words[index];
+  return Words{one[kFirst], one[kSecond], other[kFirst], other[kSecond]};
 #endif
 }
 
@@ -188,6 +190,20 @@ INLINE Floats from_half(Words halves) {
       shifted + (exponent == 0x0F800000 ? Words{} + (224 << 23) : Words{} + (112 << 23));
   const Words subnormal = Words(Floats(shifted + (113 << 23)) - 0x1p-14f);
   return Floats((exponent == 0 ? subnormal : normal) | (halves & 0x8000) << 16);
+#endif
+}
+
+// Both f16 of each lane.
+INLINE void from_halves(Words pairs, Floats& lower, Floats& upper) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const __m256i by_half = _mm256_broadcastsi128_si256(
+      _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+  const __m256i apart =
+      _mm256_permute4x64_epi64(_mm256_shuffle_epi8(__m256i(pairs), by_half), 0xD8);
+  lower = _mm256_cvtph_ps(_mm256_castsi256_si128(apart));
+  upper = _mm256_cvtph_ps(_mm256_extracti128_si256(apart, 1));
+#else
+  lower = from_half(pairs), upper = from_half(pairs >> 16);
 #endif
 }
 

@@ -21,7 +21,7 @@ INLINE void find_addresses(const Warp& warp, const Instruction& instruction, con
   const i64 offset = base == instruction.in ? instruction.offset : instruction.details<i64>();
   const Words *low = vectors_of(warp.read(base[0])), *high = vectors_of(warp.read(base[1]));
   const u32 window = as_generic(0, space) >> 32;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (u32 v = 0; v < kVectors; ++v) {
     const Words sum = vectors_of(addresses.low)[v] = low[v] + u32(offset);
     vectors_of(addresses.high)[v] =
