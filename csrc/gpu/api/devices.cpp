@@ -1,4 +1,5 @@
 // The one device, and its contexts. They are all names for the same state.
+#include <cstdio>
 #include <utility>
 
 #include "api/entry.h"
@@ -157,6 +158,17 @@ EXPORT int cudaDeviceSetCacheConfig(int) {
 
 EXPORT int cudaDeviceGetCacheConfig(int* preference) {
   return runtime_call([&] { out(preference) = 0; });
+}
+
+EXPORT int cudaDeviceSetSharedMemConfig(int) {
+  return runtime_call([&] {});
+}
+
+EXPORT int cudaDeviceGetPCIBusId(char* name, int size, int device) {
+  return runtime_call([&] {
+    require_device(device), require(name && size > 0);
+    std::snprintf(name, size, "0000:00:00.0");
+  });
 }
 
 EXPORT int cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {

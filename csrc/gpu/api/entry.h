@@ -16,6 +16,14 @@
     return driver_call([&] { __VA_ARGS__; }); \
   }
 
+#define BOTH(name, driver_suffix, parameters, ...) \
+  RUNTIME(cuda##name, parameters, __VA_ARGS__)     \
+  DRIVER(cu##name##driver_suffix, parameters, __VA_ARGS__)
+#define BOTH_PER_THREAD(name, parameters, ...) \
+  BOTH(name, , parameters, __VA_ARGS__)        \
+  PER_THREAD(cuda##name, _ptsz)                \
+  PER_THREAD(cu##name, _ptsz)
+
 // The twin that `--default-stream per-thread` calls. A resolver spares us its parameters.
 #define PER_THREAD(name, suffix)                                                \
   extern "C" decltype(&name) resolve_##name() { return with_own_stream<name>; } \

@@ -1,4 +1,5 @@
 // Allocating, copying and filling, through the runtime and the driver.
+#include "api/boxes.h"
 #include "api/entry.h"
 #include "api/symbols.h"
 #include "host/transfers.h"
@@ -11,29 +12,6 @@ constexpr u64 kPitchUnit = 512;
 
 struct Location {
   int type, id;
-};
-
-struct PitchedPointer {
-  void* pointer;
-  size_t pitch, width, height;
-};
-
-struct Copy3d {
-  struct End {
-    void* array;
-    size_t x, y, z;
-    PitchedPointer memory;
-
-    Pitched place() const {
-      if (array) throw_unsupported({"CUDA arrays"});
-      const u64 plane = memory.pitch * memory.height;
-      return {address_of(memory.pointer) + x + y * memory.pitch + z * plane, memory.pitch, plane};
-    }
-  };
-
-  End from, to;
-  Box box;
-  int direction;
 };
 
 struct PointerAttributes {
@@ -340,10 +318,14 @@ EXPORT int cudaMemset2DAsync(void* to, size_t pitch, int byte, size_t width, siz
   return runtime_call([&] { fill(at(to, pitch), byte, 1, {width, height}, stream); });
 }
 
-EXPORT int cudaMemset3D(PitchedPointer to, int byte, Box box) {
+EXPORT int cudaMemset3DAsync(PitchedPointer to, int byte, Box box, void* stream) {
   return runtime_call([&] {
-    fill({address_of(to.pointer), to.pitch, to.pitch * to.height}, byte, 1, box, nullptr);
+    fill({address_of(to.pointer), to.pitch, to.pitch * to.height}, byte, 1, box, stream);
   });
+}
+
+EXPORT int cudaMemset3D(PitchedPointer to, int byte, Box box) {
+  return cudaMemset3DAsync(to, byte, box, nullptr);
 }
 
 EXPORT int cuMemAlloc_v2(void** pointer, size_t size) {
@@ -446,6 +428,7 @@ PER_THREAD(cudaMemsetAsync, _ptsz)
 PER_THREAD(cudaMemset2D, _ptds)
 PER_THREAD(cudaMemset2DAsync, _ptsz)
 PER_THREAD(cudaMemset3D, _ptds)
+PER_THREAD(cudaMemset3DAsync, _ptsz)
 PER_THREAD(cudaStreamAttachMemAsync, _ptsz)
 PER_THREAD(cuMemAllocAsync, _ptsz)
 PER_THREAD(cuMemFreeAsync, _ptsz)

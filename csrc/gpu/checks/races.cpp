@@ -103,6 +103,13 @@ void report_race(Worker& worker, const Race& race) {
       race_message(earlier, later, race.region->describe_byte(race.address))));
 }
 
+// Groups of several warps hand partial results over by a shuffle, which orders no memory. That is
+// the toolkit's own affair, in memory that no program can name.
+bool is_reserved(const Program& program, const Spot& spot) {
+  return spot.is_shared() &&
+         program.shared[(spot.region->address >> kSharedStretchBits) - 1].is_reserved;
+}
+
 void stamp_reads_of(Block& block, const Spot& spot) {
   const ReadLog* log = spot.page().log;
   if (log && log->unstamped_lines & line_of(spot.offset))
@@ -129,6 +136,7 @@ void judge(Warp& warp, const Spot& spot, u32 granule, Stamp earlier_stamp, Stamp
   const Tick own = warp.block->now;
   const Access earlier(earlier_stamp, own, spot.is_shared()), now(now_stamp, own, spot.is_shared());
   if ((!earlier.writes && !now.writes) || are_morally_strong(earlier, now)) return;
+  if (is_reserved(worker.program, spot)) return;
   const Page& page = spot.page();
   const u32 offset = granule << page.grain;
   if (earlier.writes && earlier_stamp == page.planes[Page::kWrite][granule]) {

@@ -77,6 +77,14 @@ void decode_call(Decoder& decoder) {
     throw_unsupported({"the function ", demangled(callee.name), " in kernels"});
 }
 
+void decode_alloca(Decoder& decoder) {
+  decoder.need_one_of({"u64"});
+  decoder.write(decoder.next(), Type::kU64);
+  decoder.read(decoder.next(), Type::kU64);
+  if (decoder.has_operand()) decoder.next_integer();  // every local variable is aligned
+  decoder.made.run = grow_frame, decoder.linker.program.grows_frames = true;
+}
+
 // The mask comes last. It may be left out only for targets before sm_70.
 void meet(Decoder& decoder, Collective collective) {
   if (!decoder.take("sync")) decoder.unsupported();
@@ -168,6 +176,8 @@ bool decode_control(Decoder& decoder) {
     decode_indexed_branch(decoder);
   } else if (opcode == "call") {
     decode_call(decoder);
+  } else if (opcode == "alloca") {
+    decode_alloca(decoder);
   } else if (opcode == "ret" || opcode == "exit") {
     made.flow =
         opcode == "exit" || decoder.routine.function->is_kernel ? Flow::kExit : Flow::kReturn;

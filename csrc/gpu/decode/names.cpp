@@ -46,7 +46,7 @@ Symbol Linker::reserved_shared() {
   if (!shared_.count("")) {
     shared_[""] = add_shared("the driver's shared memory", kDriversShared);
     program.static_shared -= kDriversShared;
-    program.shared.back().starts_zeroed = true;
+    program.shared.back().is_reserved = true;
   }
   return shared_[""];
 }

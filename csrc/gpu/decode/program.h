@@ -143,7 +143,7 @@ struct Extent {
 struct NamedSize {
   std::string name;
   u32 size;
-  bool starts_zeroed = false;
+  bool is_reserved = false;  // for cooperative groups, which count on its starting as zeros
 };
 
 struct Routine {
@@ -198,6 +198,7 @@ struct Program {
   u32 static_shared = 0;
 
   bool has_loop = false;
+  bool grows_frames = false;
   bool has_strong_global = false;
   bool orders_memory = false;         // it has fences, acquires or releases
   bool orders_part_of_block = false;  // or barriers that not every thread takes part in
@@ -206,7 +207,7 @@ struct Program {
   const Function& kernel() const { return *routines.front().function; }
   bool uses_stack() const {
     return routines.front().locals.size() > 1 || routines.front().locals[0].size ||
-           routines.size() > 1;
+           routines.size() > 1 || grows_frames;
   }
   std::string where(u32 pc) const;
   Finding finding_at(u32 pc, Kind kind, std::string message) const;

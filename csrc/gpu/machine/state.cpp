@@ -144,7 +144,7 @@ void Block::start(u64 new_rank, u64 new_index) {
   }
   for (u32 i = 0; i < shared.size(); ++i) {
     shared[i]->make_fresh();
-    if (!worker.program.shared[i].starts_zeroed) continue;
+    if (!worker.program.shared[i].is_reserved) continue;
     shared[i]->prepare(0, true);
     std::memset(shared[i]->bytes_of_page(0), 0, shared[i]->size);
   }

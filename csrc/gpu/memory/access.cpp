@@ -22,7 +22,9 @@ u32 nearest_variable(u32 address, u32 stretch_bits, size_t count) {
 std::string name_of_local(const ThreadStack& stack, u32 variable) {
   auto frame = stack.frames.rbegin();
   while (frame->first_variable > variable) ++frame;
-  return frame->routine->locals[variable - frame->first_variable].name;
+  const auto& locals = frame->routine->locals;
+  const u32 index = variable - frame->first_variable;
+  return index < locals.size() ? locals[index].name : "what alloca gave";
 }
 
 u32 locate_local(Warp& warp, const Instruction& instruction, u32 lane, u32 address, u32 size,

@@ -105,6 +105,22 @@ void call(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
 }
 
+void grow_frame(Warp& warp, const Instruction& instruction, Mask lanes) {
+  for (const u32 lane : Each(lanes)) {
+    ThreadStack& stack = warp.stacks[lane];
+    const u64 size = wide_operand(warp, instruction.in, lane), end = stack.bytes.size();
+    if (stack.variables.size() >= kMostLocalVariables || size > kLargestStack ||
+        end + size > kLargestStack) {
+      throw_fault(warp, lane, instruction, Kind::kOutOfBounds,
+                  {"overflows its stack, asking for ", size, " bytes"});
+    }
+    stack.variables.push_back({u32(end), u32(size)});
+    stack.marks.resize(end + size, kNeverWritten), stack.bytes.resize(end + size, kFreshByte);
+    warp.registers[instruction.out[0]][lane] = stack.variables.size() << kLocalStretchBits;
+    warp.registers[instruction.out[1]][lane] = 0;
+  }
+}
+
 void return_from_call(Warp& warp, Mask lanes) {
   warp.probe.calls = true;
   for (const u32 lane : Each(lanes)) {

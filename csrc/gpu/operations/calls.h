@@ -13,6 +13,9 @@ void start_stacks(Warp& warp);
 void call(Warp& warp, const Instruction& instruction, Mask lanes);
 void return_from_call(Warp& warp, Mask lanes);
 
+// `alloca`: a further local variable, until the function returns.
+void grow_frame(Warp& warp, const Instruction& instruction, Mask lanes);
+
 // One of the functions that the driver supplies, such as vprintf; or null.
 Handler supplied_function(std::string_view name);
 

@@ -54,6 +54,19 @@ SCENARIO(past_a_frame_in_recursion) {
   expect_each(out, 32, [](int i) { return (2 << i % 4) - i % 4 - 2; });
 }
 
+__global__ void grow(int count, int at, int* out) {
+  int* own = static_cast<int*>(alloca((count + threadIdx.x) * sizeof(int)));
+  int* more = static_cast<int*>(alloca(count * sizeof(int)));
+  for (int i = 0; i < count + threadIdx.x; ++i) own[i] = i, more[i % count] = 100;
+  out[threadIdx.x] = own[at + threadIdx.x] + more[at % count];  // finds OutOfBounds
+}
+
+SCENARIO(past_what_alloca_gave) {
+  int* out = fresh(32);
+  grow<<<1, 32>>>(5, faulty ? 5 : 4, out);
+  expect_each(out, 32, [](int i) { return 104 + i; });
+}
+
 __global__ void decide(const int* in, int* out) {
   if (in[threadIdx.x] > 5) *out = 1;  // finds UninitializedRead
 }

@@ -128,6 +128,20 @@ SCENARIO(bytes_side_by_side) {
   BYTEWISE(__vmaxs4, std::max(a, b));
 }
 
+__global__ void in_large_tiles(int* out) {
+  __shared__ int handed[256];
+  const auto tile = cg::tiled_partition<128>(cg::this_thread_block());
+  handed[threadIdx.x] = cg::reduce(tile, 1, cg::plus<int>()) + cg::exclusive_scan(tile, 1);
+  tile.sync();
+  out[threadIdx.x] = handed[threadIdx.x ^ 127];
+}
+
+SCENARIO(groups_of_several_warps) {
+  int* out = fresh(256);
+  in_large_tiles<<<1, 256>>>(out);
+  expect_each(out, 256, [](int i) { return 255 - i % 128; });
+}
+
 SCENARIO(groups_of_threads) {
   expect_of(
       2, 128,
@@ -281,6 +295,10 @@ SCENARIO(properties_and_attributes) {
   OK(cudaGetDeviceProperties(&asked.gpu, 0));
   const cudaDeviceProp& gpu = asked.gpu;
   EXPECT(asked.after == 77 && gpu.major == 8 && gpu.warpSize == 32 && gpu.maxGridSize[2] == 65535);
+  char place[13];
+  unsigned domain, bus;
+  OK(cudaDeviceGetPCIBusId(place, sizeof place, 0));
+  EXPECT(std::sscanf(place, "%x:%x", &domain, &bus) == 2 && int(bus) == gpu.pciBusID);
   const std::pair<cudaDeviceAttr, size_t> pairs[] = {
       {cudaDevAttrMultiProcessorCount, gpu.multiProcessorCount},
       {cudaDevAttrL2CacheSize, gpu.l2CacheSize},
@@ -339,6 +357,31 @@ SCENARIO(memory_of_every_kind) {
   for (int i = 0; i < 2; ++i) OK(cudaGraphLaunch(executable, stream));
   OK(cudaStreamSynchronize(stream));
   EXPECT(host[0][0] == 2 && host[1][4] == 31 && host[2][0] == 10);
+}
+
+SCENARIO(a_graph_made_by_hand) {
+  int *data = fresh(4), host[4] = {}, by = 1;
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  cudaGraphNode_t kernel, copy;
+  void* arguments[] = {&data, &by};
+  const cudaKernelNodeParams launch = {reinterpret_cast<void*>(add), 1, 4, 0, arguments};
+  cudaMemcpy3DParms back = {};
+  back.srcPtr = {data, 16, 16, 1}, back.dstPtr = {host, 16, 16, 1};
+  back.extent = {16, 1, 1}, back.kind = cudaMemcpyDeviceToHost;
+  OK(cudaMemset3DAsync(back.srcPtr, 0, back.extent));
+  OK(cudaGraphCreate(&graph, 0));
+  OK(cudaGraphAddKernelNode(&kernel, graph, nullptr, 0, &launch));
+  OK(cudaGraphAddMemcpyNode(&copy, graph, nullptr, 0, &back));
+  OK(cudaGraphAddDependencies(graph, &kernel, &copy, nullptr, 1));  // or the two would race
+  OK(cudaGraphInstantiate(&executable, graph));
+  OK(cudaGraphLaunch(executable, nullptr));
+  by = 10;
+  EXPECT(cudaGraphExecKernelNodeSetParams(executable, copy, &launch) == cudaErrorInvalidValue);
+  OK(cudaGraphExecKernelNodeSetParams(executable, kernel, &launch));
+  OK(cudaGraphLaunch(executable, nullptr));
+  OK(cudaDeviceSynchronize());
+  EXPECT(host[0] == 11 && host[3] == 11);
 }
 
 __global__ void say() {
