@@ -2,6 +2,8 @@
 
 import pytest
 
+import kbuild
+from kbuild.errors import UnreadableInput
 from tests.inspection.environments import TRIPLET, Image, library, write
 from tests.support.wheels import write_wheel
 
@@ -89,6 +91,42 @@ def test_a_venv_in_it_has_its_system(image):
     assert missing(image.scan()["ops.so"]) == ["libstdc++.so.6"]
     image.prefix = site.parents[2]
     assert missing(image.scan()["ops.so"]) == ["libstdc++.so.6"]
+
+
+def test_a_link_to_its_venv_starts_at_its_root(image):
+    site = image.prefix / "opt/env-1/lib/python3.13/site-packages"
+    library(site / "ops.so", library(image.elsewhere / "libcudart.so.13"))
+    (image.elsewhere / "lib/python3.13").mkdir(parents=True)
+    (image.prefix / "opt/env").symlink_to("/opt/env-1")
+    (image.prefix / "opt/foreign").symlink_to(image.elsewhere)
+    (report,) = kbuild.inspect(env=image.prefix / "opt/env").libraries
+    assert missing(report) == ["libcudart.so.13"]
+    with pytest.raises(UnreadableInput, match="no such folder"):
+        kbuild.inspect(env=image.prefix / "opt/foreign")
+
+
+def test_a_file_that_is_named_from_within_it(image, monkeypatch):
+    library(image.elsewhere / "ops.so")
+    monkeypatch.chdir(image.prefix)
+    assert missing(image.verdict("../elsewhere/ops.so")) == []
+
+
+@pytest.mark.parametrize(
+    ("base", "torch", "extension"),
+    [
+        ("usr/local", "lib/python3.12/site", "home/app/.local/lib/python3.12/site"),
+        ("opt/conda", "lib/python3.12/site", "root/.local/lib/python3.12/site"),
+        ("usr", "lib/python3/dist", "usr/local/lib/python3.12/dist"),
+        ("usr", "lib64/python3.12/site", "usr/local/lib64/python3.12/site"),
+    ],
+)
+def test_packages_that_pip_installed_beside_their_python(image, base, torch, extension):
+    library(image.prefix / base / "bin/python3.12", has=["PyLong_FromLong"])
+    c10 = library(image.prefix / base / f"{torch}-packages/torch/lib/libc10.so")
+    library(image.prefix / f"{extension}-packages/ops.so", c10, uses=["PyLong_FromLong", "gone"])
+    assert missing(image.scan()["ops.so"]) == ["gone"]
+    library(c10, has=["gone"])
+    assert missing(image.scan()["ops.so"]) == []
 
 
 def test_what_is_left_of_a_mounted_driver(image):

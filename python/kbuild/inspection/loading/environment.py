@@ -45,18 +45,19 @@ class _Setting(NamedTuple):
 
 class Environment:
     def __init__(self, prefix: Path, library_path: str | None = None) -> None:
-        if prefix.is_file():
+        real = real_path(prefix)
+        if real and real.is_file():
             reason = "it is a file; give the folder of a venv, a conda prefix or an unpacked image"
             raise UnreadableInput(str(prefix), reason)
-        if not prefix.is_dir():
+        if not (real and real.is_dir()):
             raise UnreadableInput(str(prefix), "there is no such folder")
-        self.prefix = prefix.resolve()
+        self.prefix = real
         self.tree = Tree(_root_of(self.prefix))
         self._is_a_system = self.tree.root == self.prefix
         self._pythons = (
             pythons_of_image(self.tree) if self._is_a_system else pythons_at(self.tree, self.prefix)
         )
-        if not (self._is_a_system or self._pythons or (prefix / "conda-meta").is_dir()):
+        if not (self._is_a_system or self._pythons or (real / "conda-meta").is_dir()):
             raise UnreadableInput(str(prefix), "it is no venv, conda prefix or unpacked image")
         inherited = os.environ if self.tree.is_this_machine else {}
         given = inherited.get("LD_LIBRARY_PATH", "") if library_path is None else library_path
@@ -239,12 +240,20 @@ class Environment:
         return _Setting(interpreter, packages, diagnosis)
 
 
+def real_path(given: Path) -> Path | None:
+    """Of a path that the user typed: an image's links stay in it, but `..` leads out."""
+    here: Path | None = Path("/")
+    for name in given.absolute().parts[1:]:
+        if here:
+            here = here.parent if name == ".." else Tree(_root_of(here)).resolve(here / name)
+    return here
+
+
 def _root_of(prefix: Path) -> Path:
     """A prefix may lie in an unpacked image, whose system it then has."""
-    if any(prefix.glob("lib*/ld-*.so.[0-9]")) and (prefix / "usr").is_dir():
-        return prefix
     for folder in (prefix, *prefix.parents):
-        if any(os.path.lexists(folder / mark) for mark in _MARKS_OF_A_ROOT):
+        has_a_system = os.path.lexists(folder / "usr") and any(folder.glob("lib*/ld-*.so.[0-9]"))
+        if has_a_system or any(os.path.lexists(folder / mark) for mark in _MARKS_OF_A_ROOT):
             return folder
     return Path("/")
 

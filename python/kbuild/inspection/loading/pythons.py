@@ -13,6 +13,8 @@ _IN_A_PREFIX = re.compile(r"(.*?)/lib(64)?/python3[.0-9t]*/(site|dist)-packages/
 _MODULE_TAG = re.compile(r"\.(cpython-[^.]+|pypy[^.]+|graalpy[^.]+|abi3)\.so\Z")
 # Where images keep them.
 _USUAL_PREFIXES = ("opt/*", "opt/*/envs/*", "*/.venv", "*/venv", "home/*/*", "root/*", "usr/local")
+# pip installs into a prefix of such a name for the Python of another.
+_BASES = {"local": ("usr",), ".local": ("opt/conda", "usr/local", "usr")}
 
 
 class Python(NamedTuple):
@@ -66,8 +68,11 @@ def _python(tree: Tree, prefix: Path, release: str) -> Python:
     if home := venv.get("home"):
         bins.append(tree.place(home))
         sites += [] if isolated else _sites(tree, tree.place(home).parent, release)
-    elif prefix.name == "local":  # pip installs there for the distribution's Python
-        bins.append(prefix.parent / "bin")
+    else:
+        bases = (prefix, *map(tree.place, _BASES.get(prefix.name, ())))
+        base = next((one for one in bases if tree.resolve(one / f"bin/python{release}")), prefix)
+        bins.append(base / "bin")
+        sites += _sites(tree, base, release)
     # Outside a venv, `python3` may be another release.
     names = (f"python{release}", *(("python3", "python") if venv else ()))
     programs = (tree.elf(folder / name) for folder in bins for name in names)

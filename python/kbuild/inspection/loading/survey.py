@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kbuild.errors import InvalidArtifact, UnreadableInput
 from kbuild.inspection.examine import outline, with_gpu_verdicts
-from kbuild.inspection.loading.environment import Environment
+from kbuild.inspection.loading.environment import Environment, real_path
 from kbuild.inspection.loading.tree import ElfFile
 from kbuild.inspection.report import Inspection, LibraryReport, Skipped
 from kbuild.inspection.sources import Found, is_library_name, map_file
@@ -49,10 +49,9 @@ class TrialInstall:
 
     def __init__(self, given: Path, prefix: Path, library_path: str | None) -> None:
         self._environment, self._prefix = Environment(prefix, library_path), prefix
-        tree = self._environment.tree
-        self._place = (tree.resolve(given.absolute().parent) or given.parent) / given.name
+        self._place = (real_path(given.parent) or given.parent) / given.name
         # This machine would follow an image's link to a file of its own.
-        real = tree.resolve(self._place)
+        real = real_path(given)
         self.source = real if real and str(real) != os.path.realpath(given) else given
         self._members: dict[str, ElfFile] = {}
 
@@ -67,7 +66,7 @@ class TrialInstall:
             installed = environment.install(self.source.name, self._members)
             places = [installed[library.path] for library in libraries]
         elif self.source.is_dir():
-            folder = environment.tree.resolve(self._place) or self._place
+            folder = real_path(self._place) or self._place
             places = [folder / library.path for library in libraries]
         else:
             places = [self._place for _ in libraries]
