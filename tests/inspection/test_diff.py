@@ -284,6 +284,27 @@ def test_a_carried_library_that_is_no_longer_reached(diff, tmp_path):
     assert not diff(old, wheel("${ORIGIN}/lib", "a/lib")).breaking
 
 
+def test_a_run_path_to_another_package_that_is_lost(diff, tmp_path):
+    runtime, way = plain_library(tmp_path / "libcudart.so.13"), "$ORIGIN/../nvidia/cu13/lib"
+
+    def ops(runpath, *needs):
+        return plain_library(tmp_path / "ops.so", *needs, runpath=runpath).read_bytes()
+
+    old, lost = ops(f"/build/lib:{way}", runtime), ([way], None, True)
+    assert of_kind("needs", diff(old, ops(None, runtime))) == {"run path to other packages": lost}
+    assert not diff(old, ops("${ORIGIN}/../nvidia/cu13/lib/", runtime)).breaking
+    assert not diff(old, ops(None)).breaking
+    assert diff({"a/ops.so": old}, {"a/b/ops.so": old}).breaking
+    deeper = ops("$ORIGIN/../../nvidia/cu13/lib", runtime)
+    assert not diff({"a/ops.so": old}, {"a/b/ops.so": deeper}).breaking
+
+
+@pytest.mark.parametrize("python", ["cpython-313t", "pypy311-pp73"])
+def test_a_python_that_takes_no_module_of_the_stable_abi(diff, library, python):
+    old = {f"_C.{python}-x86_64-linux-gnu.so": library()}
+    assert [change.name for change in diff(old, {"_C.abi3.so": library()}).breaking] == ["python"]
+
+
 def test_a_module_that_moves(diff, library):
     module = library("void PyInit__C(void) {}")
     moved = diff({"a/_C.so": module}, {"b/_C.so": module})

@@ -7,6 +7,7 @@ from functools import cache
 
 from kbuild.binary.digests.parts import with_stable_names
 from kbuild.binary.images import CUB_PROBE, kernel_names
+from kbuild.bundle.wheels.cuda_wheels import is_of_the_driver
 from kbuild.bundle.wheels.tags import (
     installs_on_python,
     is_system_library,
@@ -71,6 +72,11 @@ def host_changes(old: Binary | None, new: Binary, sides: tuple[Side, Side]) -> I
         if needed.get(name) == "carried" and name not in _reached(new, sides[1]):
             yield Change("needs", f"run path to {name}", folder, None, breaking=True)
 
+    if old and (lost := _lost_ways_out(old, new, sides[0])):
+        foreign = (name for name, how in needed.items() if how == "needed")
+        if not all(is_system_library(name) or is_of_the_driver(name) for name in foreign):
+            yield Change("needs", "run path to other packages", lost, None, breaking=True)
+
     if new.needs.executable_stack and not any(one.needs.executable_stack for one in olds):
         yield Change("needs", "executable stack", None, "needed", breaking=True)
 
@@ -88,7 +94,9 @@ def host_changes(old: Binary | None, new: Binary, sides: tuple[Side, Side]) -> I
         yield Change("needs", "torch symbols", gone or None, added or None, breaking=bool(added))
 
     if old and (was := _python(old)) != (now := _python(new)):
-        yield Change("needs", "python", was, now, breaking=now not in (None, "abi3"))
+        takes_abi3 = not (was and (was.startswith("pypy") or was.endswith("t")))
+        kept = now is None or (now == "abi3" and takes_abi3)
+        yield Change("needs", "python", was, now, breaking=not kept)
 
 
 def tag_changes(old: str, new: str) -> Iterator[Change]:
@@ -152,14 +160,30 @@ def _needed(binaries: Iterable[Binary], side: Side) -> dict[str, str]:
 
 def _reached(binary: Binary, side: Side) -> dict[str, str]:
     """The libraries of its own side that its run path leads to, each with that folder."""
-    origin = posixpath.join(".", posixpath.dirname(binary.place))
-    folders = (binary.needs.runpath or binary.needs.rpath or "").split(":")
     return {
         without_hash(name): folder
-        for folder in folders
+        for folder in _run_path(binary)
         for name in binary.library.needed
-        if posixpath.normpath(f"{_ORIGIN.sub(lambda _: origin, folder)}/{name}") in side.places
+        if _expanded(f"{folder}/{name}", binary) in side.places
     }
+
+
+def _lost_ways_out(old: Binary, new: Binary, side: Side) -> list[str]:
+    """Folders beside OLD that hold none of its own libraries, such as those of NVIDIA's wheels."""
+    installed = new if old.found.stored and new.found.stored else old
+    kept = {_expanded(folder, installed) for folder in _run_path(new)}
+    inward = _reached(old, side).values()
+    outward = (one for one in _run_path(old) if _ORIGIN.match(one) and one not in inward)
+    return [folder for folder in outward if _expanded(folder, old) not in kept]
+
+
+def _run_path(binary: Binary) -> list[str]:
+    return (binary.needs.runpath or binary.needs.rpath or "").split(":")
+
+
+def _expanded(path: str, binary: Binary) -> str:
+    origin = posixpath.join(".", posixpath.dirname(binary.place))
+    return posixpath.normpath(_ORIGIN.sub(lambda _: origin, path))
 
 
 def _versions(binaries: Iterable[Binary], side: Side) -> dict[str, str]:
