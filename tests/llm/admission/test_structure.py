@@ -155,6 +155,8 @@ def test_known_code_reads_no_stray_key_but_a_checkpoints_own_might(admit, refuse
         ({"layer_types": ["conv", "full_attention"]}, "convolution layers"),
         ({"cross_attention_layers": [1]}, "cross-attention"),
         ({"architectures": ["NewcomerForMaskedLM"]}, "bidirectional"),
+        ({"model_type": "llama", "architectures": ["LlamaBiForMNTP"]}, "bidirectional"),
+        ({"model_type": "qwen2", "architectures": ["Qwen2BiModel"]}, "bidirectional"),
         ({"causal": False}, "bidirectional"),
         ({"v_head_dim": 64}, "v_head_dim=64"),
         ({"model_type": "diffllama"}, "differential attention"),

@@ -36,6 +36,7 @@ _DECODER = re.compile(r".*(ForCausalLM|LMHeadModel)")
 _GENERATOR = re.compile(r".*ForConditionalGeneration")
 _ENCODER = re.compile(
     r".*ForMaskedLM|.*(Bert(?!Decoder)|BERT|Roberta|Electra|Bidirectional|Encoder).*"
+    r"|.*Bi(Model|For.*)"  # a decoder that LLM2Vec has turned into one
 )
 _SECTIONS = ("attn_config", "ffn_config")  # in which some families group their keys
 

@@ -127,6 +127,9 @@ def compressed_tensors_scheme(settings: Json, source: str) -> Scheme:
     if declared.sparsity_config.format not in (None, "dense"):
         sparse = foreign(f"compressed-tensors sparsity {declared.sparsity_config.format}")
         return Scheme(base=sparse, rules=tuple(rules), doubts=doubts)
+    if not (declared.config_groups or declared.kv_cache_scheme or declared.format in ("", "dense")):
+        untold = f"compressed-tensors {declared.format} with no config_groups"
+        return Scheme(base=foreign(untold, is_unknown=True), rules=tuple(rules), doubts=doubts)
 
     groups = [
         (each, group_format(each, declared.format)) for each in declared.config_groups.values()

@@ -54,6 +54,9 @@ def modelopt_scheme(settings: Json, source: str) -> Scheme:
     base = declared.weights
     if declared.name == _MIXED and not declared.quantized_layers:
         base = foreign(f"ModelOpt {_MIXED} with no quantized_layers")
+    cache = declared.kv_cache_scheme or declared.kv_cache_quant_algo
+    if not (declared.name or declared.quantized_layers or cache):
+        base = foreign("ModelOpt with no quant_algo", is_unknown=True)
     layers: dict[Format, list[str]] = {}
     for name, algorithm in declared.quantized_layers.items():
         layers.setdefault(algorithm.weights, []).append(name)
@@ -71,7 +74,6 @@ def modelopt_scheme(settings: Json, source: str) -> Scheme:
             for name, group in declared.config_groups.items()
             if group_format(group) not in named
         )
-    cache = declared.kv_cache_scheme or declared.kv_cache_quant_algo
     return Scheme(
         base=base,
         rules=tuple(rules),
