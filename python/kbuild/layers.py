@@ -49,7 +49,7 @@ def load_layers(
     if not isinstance(rank, int) or not 0 <= rank < tp:
         raise InvalidUsage(f"with tp={tp} the rank is from 0 to {tp - 1}, not {rank!r}")
     checkpoint = read_checkpoint(Path(model))
-    files = open_files(checkpoint.files)
+    files = open_files(checkpoint)
     layers = layer_sources(checkpoint, describe(checkpoint, ignored), report, files)
     zeros = gptq_format(checkpoint.quantization)
     reader = LayerReader(files, report, zeros, rank, put or (lambda array: array), kernels)

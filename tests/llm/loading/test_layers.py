@@ -224,6 +224,21 @@ def test_granites_stacked_experts(tmp_path, format):
         kbuild.load_layers(model.write(tmp_path))
 
 
+def test_granites_shared_experts(tmp_path):
+    model = Quantised("gptq", "mixtral")
+    model.config["shared_intermediate_size"] = 128
+    model.linear(0, "shared_mlp.input_linear", 256, 256)
+    model.linear(0, "shared_mlp.output_linear", 128, 256)
+    check(model, tmp_path, 1)
+
+
+@pytest.mark.parametrize("router", ["gate.wg", "router.gate"])
+def test_a_router_whose_weight_lies_one_module_down(tmp_path, router):
+    model, block = Quantised("gptq", "mixtral"), "model.layers.0.block_sparse_moe"
+    model.tensors[f"{block}.{router}.weight"] = model.tensors.pop(f"{block}.gate.weight")
+    check(model, tmp_path, 1)
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("hidden", [256, 384, 512])
 def test_stacked_fp8_experts_either_way_round_even_if_one_is_square(tmp_path, hidden, transposed):
@@ -340,6 +355,19 @@ def test_a_module_over_two_files_and_then_one_of_them_absent(tmp_path):
     (tmp_path / "b.safetensors").unlink()
     with pytest.raises(InvalidArtifact, match=f"{DOWN}.*not downloaded"):
         kbuild.load_layers(tmp_path)
+
+
+def test_two_models_in_one_folder(tmp_path):
+    for name in ("a", "b"):
+        file = Quantised("gptq").write(tmp_path) / "model.safetensors"
+        file.rename(file.with_stem(name))
+    with pytest.raises(UnreadableInput, match=r"a\.safetensors and b\.safetensors both hold"):
+        kbuild.load_layers(tmp_path)
+
+
+def test_a_type_as_an_object(tmp_path):
+    first, *_ = kbuild.load_layers(Quantised("gptq").write(tmp_path), dtype=np.dtype("bfloat16"))
+    assert first.weights["mlp.down_proj"].dtype == "bfloat16"
 
 
 def test_a_file_that_is_cut_short(tmp_path):

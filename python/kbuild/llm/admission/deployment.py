@@ -75,7 +75,7 @@ def named_models(given: _Model | Iterable[_Model], options: DeploymentOptions) -
 
 
 def _dtype(spelling: str | None) -> str | None:
-    if spelling is None or spelling.strip().lower() == "auto":
+    if spelling is None or str(spelling).strip().lower() == "auto":
         return None
     if (dtype := element_type(spelling)) in ("f16", "bf16", "f32"):
         return dtype
@@ -83,7 +83,7 @@ def _dtype(spelling: str | None) -> str | None:
 
 
 def _kv_dtype(spelling: str | None) -> str | None:
-    if spelling is None or spelling.strip().lower() == "auto":
+    if spelling is None or str(spelling).strip().lower() == "auto":
         return None
     if dtype := element_type(spelling):
         return dtype

@@ -68,7 +68,9 @@ class Layer:
         if shared or shared_width:
             block = shared or f"{moe.block}.shared_expert{'s' * bool(config.n_shared_experts)}"
             mlps = [each.within(block) for each in names.MLPS]
-            yield from self._mlp(self._stored(mlps[0], mlps), shared_width or width)
+            yield from self._mlp(
+                self._stored(mlps[0], [*mlps, names.GRANITE_MLP]), shared_width or width
+            )
             if usual.shared_gate or self._first_stored(moe.block, ["shared_expert_gate"]):
                 yield self._router(f"{moe.block}.shared_expert_gate", 1)
 

@@ -76,7 +76,7 @@ MLPS = (
     *(GATED.within("feed_forward"), GRANITE_MLP),
 )
 EXPERT_BLOCKS = (EXPERTS, MIXTRAL_EXPERTS, replace(EXPERTS, block="feed_forward", router="router"))
-ROUTERS = ("gate", "router", "router.layer")
+ROUTERS = ("gate", "gate.wg", "router", "router.gate", "router.layer")
 SHARED_EXPERTS = ("shared_expert", "shared_experts", "shared_mlp")
 
 

@@ -26,7 +26,7 @@ _TYPE_SPELLINGS = {
 
 def element_type(spelling: str) -> str | None:
     """The variants' name for a type as torch, vLLM or safetensors spell it."""
-    word = spelling.strip().lower().removeprefix("torch.")
+    word = str(spelling).strip().lower().removeprefix("torch.")
     return next((name for name, others in _TYPE_SPELLINGS.items() if word in (name, *others)), None)
 
 

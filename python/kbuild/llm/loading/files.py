@@ -1,7 +1,6 @@
 """The tensors in a checkpoint's safetensors files, each read when it is asked for."""
 
 import json
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from kbuild.errors import UnreadableInput
+from kbuild.llm.checkpoints.folder import Checkpoint
 from kbuild.llm.packing.arrays import Array
 
 # The library gives these only to torch, since NumPy itself has no such types.
@@ -23,7 +23,7 @@ _LENGTH_BYTES = 8
 
 class TensorFile:
     def __init__(self, path: str) -> None:
-        self._path = Path(path)
+        self.path = Path(path)
         try:
             # Pages of a mapping would stay in the process, layer after layer.
             self._file = safe_open(path, "numpy", backend="pread")
@@ -35,18 +35,24 @@ class TensorFile:
         tensor = self._file.get_slice(name)  # type: ignore[no-untyped-call]
         if dtype := _FP8.get(tensor.get_dtype()):
             start, stop = self._extents[name]
-            codes = np.fromfile(self._path, np.uint8, stop - start, offset=start)
+            codes = np.fromfile(self.path, np.uint8, stop - start, offset=start)
             return np.reshape(codes.view(dtype), tensor.get_shape())
         return np.asarray(self._file.get_tensor(name))  # type: ignore[no-untyped-call]
 
     @cached_property
     def _extents(self) -> dict[str, list[int]]:
-        with self._path.open("rb") as stream:
+        with self.path.open("rb") as stream:
             header = json.loads(stream.read(int.from_bytes(stream.read(_LENGTH_BYTES), "little")))
             start = stream.tell()
         return {name: [start + end for end in header[name]["data_offsets"]] for name in self.names}
 
 
-def open_files(paths: Iterable[str]) -> dict[str, TensorFile]:
+def open_files(checkpoint: Checkpoint) -> dict[str, TensorFile]:
     """The file of each tensor. One that is cut short is refused here."""
-    return {name: file for file in map(TensorFile, paths) for name in file.names}
+    files: dict[str, TensorFile] = {}
+    for file in map(TensorFile, checkpoint.files):
+        if not checkpoint.is_indexed and (twice := min(files.keys() & file.names, default=None)):
+            both = f"{files[twice].path.name} and {file.path.name} both hold {twice}"
+            raise UnreadableInput(checkpoint.path, f"{both}; keep one model's files in the folder")
+        files |= dict.fromkeys(file.names, file)
+    return files
