@@ -95,6 +95,11 @@ def test_keys_of_training_and_sizes_of_zero_stop_nothing(admit):
     assert admit(newcomer(**keys)).operations == admit(newcomer()).operations
 
 
+def test_ernies_idle_keys_stop_nothing(admit):
+    keys = {"compression_ratio": 1.0, "ignored_index": -100, "weight_share_add_bias": True}
+    assert admit(newcomer(**keys)).operations == admit(newcomer()).operations
+
+
 @pytest.mark.parametrize(
     ("family", "is_noted"), [("newcomer", True), ("flint", True), ("mistral", False)]
 )
@@ -114,6 +119,7 @@ def test_a_key_that_may_change_the_scale_leaves_it_unknown(admit):
     [
         ({"token_mixer": "fourier"}, "token_mixer"),
         ({"mask_token_id": 5}, "mask_token_id"),
+        ({"compression_ratio": 0.5}, "compression_ratio"),
         ({"relative_attention_bias": True}, "relative_attention_bias"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ({"layer_types": ["full_attention", "retention"]}, "retention"),

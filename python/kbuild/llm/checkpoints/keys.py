@@ -103,7 +103,8 @@ _ENGINE_WORDS = words("""
     use_cache cache_implementation attn_implementation pretraining_tp ep_size use_bfloat16 bf16
     fp16 for_llm_compressor keys_to_ignore_at_inference transformers.js_config ignore_index
     base_model_tp_plan base_model_pp_plan base_model_ep_plan per_layer_config
-    model_parallel_size attn_impl onnx_safe verbose weight_tying
+    model_parallel_size attn_impl onnx_safe verbose weight_tying ignored_index
+    weight_share_add_bias
 
     bad_words_ids begin_suppress_tokens suppress_tokens do_sample early_stopping max_length
     min_length max_new_tokens no_repeat_ngram_size encoder_no_repeat_ngram_size num_beam_groups
@@ -140,6 +141,7 @@ _VALUES: dict[str, tuple[object, ...]] = {
     "attn_type": ("multihead_attention",),
     "alibi_bias_max": (8,),
     "full_attn_mod": (1,),
+    "compression_ratio": (1,),
     "layer_types": _ATTENDING_LAYERS,
     "mlp_layer_types": ("dense", "sparse"),
 }
