@@ -128,6 +128,9 @@ def test_a_key_that_may_change_the_scale_leaves_it_unknown(admit):
         ({"n_head": 16}, "n_head"),
         ({"architectures": ["NewcomerModel"]}, "architectures"),
         ({"architectures": None}, "architectures"),
+        ({"model_type": "llama", "architectures": ["LlamaForCausalLMEagle3"]}, "Eagle3"),
+        ({"model_type": "qwen2", "architectures": ["EagleQwen2ForCausalLM"]}, "Eagle"),
+        ({"model_type": "llama", "draft_vocab_size": 512}, "draft_vocab_size"),
         ({"hidden_size": None}, "hidden_size"),
         ({"num_key_value_heads": [8, 4]}, "num_key_value_heads"),
         ({"num_experts": 8}, "num_experts_per_tok"),
@@ -166,6 +169,7 @@ def test_known_code_reads_no_stray_key_but_a_checkpoints_own_might(admit, refuse
         ({"causal": False}, "bidirectional"),
         ({"v_head_dim": 64}, "v_head_dim=64"),
         ({"model_type": "diffllama"}, "differential attention"),
+        ({"model_type": "brumby"}, "power retention"),
         ({"model_type": "sdar"}, "bidirectional"),
     ],
 )
@@ -251,6 +255,28 @@ def test_rows_that_alternate_by_head_are_split_by_whole_groups(admit, refuse):
     model = newcomer(gptq(), model_type="internlm2")
     assert shapes(admit(model, tp=8))["attention.wqkv"] == (4096, 768)
     assert "8 KV heads cannot be split" in refuse(model, tp=16).requirement
+
+
+@pytest.mark.parametrize(
+    ("family", "keys", "qkv"),
+    [
+        ("RefinedWeb", {"n_head_kv": 8}, 5120),
+        ("RefinedWebModel", {"multi_query": True}, 4224),
+        ("RefinedWebModel", {}, 12288),
+    ],
+)
+def test_falcon_under_its_first_names(admit, family, keys, qkv):
+    sizes = {"hidden_size": 4096, "n_head": 64, "n_layer": 2, "vocab_size": 1024}
+    found = shapes(admit({"model_type": family, "quantization_config": gptq(), **sizes, **keys}))
+    assert found["self_attention.query_key_value"] == (4096, qkv)
+    assert found["mlp.dense_4h_to_h"] == (16384, 4096)
+
+
+def test_other_modalities_stop_nothing(admit):
+    speech = {"tts_config": {"hidden_size": 768}, "listen_speak_type": "asr"}
+    hearing = newcomer(chunk_input=True, stream_input=True, **speech)
+    seeing = {"architectures": ["Eagle2_5_VLForConditionalGeneration"], "text_config": newcomer()}
+    assert admit(hearing).operations == admit(seeing).operations == admit(newcomer()).operations
 
 
 def test_the_first_qwen_states_twice_its_width(admit):

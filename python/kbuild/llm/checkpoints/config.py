@@ -247,7 +247,9 @@ def config_doubts(
         yield doubt((key,), value, source)
     # Code of its own may do anything under the name of a family that transformers has.
     is_stranger = config.family is UNLISTED or (own_code and config.family.sizes)
-    if is_stranger and not _is_decoder(settings, text, source):
+    # EAGLE's drafts also take another model's states, with products that no key describes.
+    is_draft = not is_multimodal(settings) and "Eagle" in str(settings.get("architectures"))
+    if is_draft or (is_stranger and not _is_decoder(settings, text, source)):
         yield doubt(("architectures",), settings.get("architectures"), source)
 
 

@@ -131,7 +131,8 @@ _ENGINE_WORDS = words("""
 
     add_classification_head class_num dense_list pool_type cla_share_factor layer_switch
     order_of_interleaved_layers embd_layer spatial_merge_size query_num slice_config slice_mode
-    batch_vision_input drop_vision_last_layer version
+    batch_vision_input drop_vision_last_layer version tts_config chunk_input stream_input
+    listen_speak_type
 """)
 _POSITIONS = words("rope rope_gptj rotary nope none absolute learned_absolute")
 # Understood with these values alone, or with a list of them.
@@ -145,8 +146,8 @@ _VALUES: dict[str, tuple[object, ...]] = {
     "layer_types": _ATTENDING_LAYERS,
     "mlp_layer_types": ("dense", "sparse"),
 }
-# Of quantisation, or of a value for each layer: no other rule excuses these.
-_ALARMING = re.compile(r"(?!_).*(quant.*|_per_layer)|expert_dtype")
+# Of quantisation, of a value for each layer, or of a draft model: no other rule excuses these.
+_ALARMING = re.compile(r"(?!_).*(quant.*|_per_layer)|expert_dtype|draft_vocab_size")
 # A family's known code reads no stray key. An engine might, if it has one of these words.
 _STRUCTURAL = re.compile(
     r"attn|attention|head|window|expert|moe|layer|kv|sink|alibi|softcap|sparse|causal|lora|mask"
