@@ -9,6 +9,7 @@ from kbuild.api.admit import admit
 from kbuild.builder.progress import Progress
 from kbuild.cli.progress import showing_progress
 from kbuild.errors import InvalidUsage
+from kbuild.llm.checkpoints.config import read_config
 from kbuild.llm.checkpoints.describe import describe
 from kbuild.llm.checkpoints.folder import read_checkpoint
 from kbuild.llm.formats.integer_schemes import gptq_format
@@ -50,7 +51,8 @@ def load_layers(
         raise InvalidUsage(f"with tp={tp} the rank is from 0 to {tp - 1}, not {rank!r}")
     checkpoint = read_checkpoint(Path(model))
     files = open_files(checkpoint)
-    layers = layer_sources(checkpoint, describe(checkpoint, ignored), report, files)
+    config, _ = read_config(checkpoint.config, checkpoint.source)
+    layers = layer_sources(checkpoint, config, describe(checkpoint, ignored), report, files)
     zeros = gptq_format(checkpoint.quantization)
     reader = LayerReader(files, report, zeros, rank, put or (lambda array: array), kernels)
     return _in_turn(reader, layers, progress)

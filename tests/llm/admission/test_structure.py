@@ -302,6 +302,29 @@ def test_a_tensor_of_unknown_use_is_refused(admit, refuse, stray, key):
     assert admit(newcomer(gptq()), tensors(**stray), ignore_keys=key)
 
 
+@pytest.mark.parametrize("family", [newcomer, llama])
+def test_experts_under_other_names_are_unknown_and_not_missing(refuse, family):
+    attention = {name: shape for name, shape in USUAL.items() if "attn" in name}
+    stacks = {"mlp.experts.fc1.weight": ("F16", [4, 4096, 1536])}
+    stacks["mlp.experts.fc2.weight"] = ("F16", [4, 768, 4096])
+    model = family(gptq(), **EXPERTS)
+    assert is_unknown(refuse(model, tensors(attention, **stacks)), "fc1")
+
+
+@pytest.mark.parametrize("shape", [None, (4096, 2048), (8192, 1024)])
+def test_what_every_layer_of_an_unknown_family_shares_is_no_damage(admit, refuse, shape):
+    odd = tensors(
+        {name: each for name, each in (USUAL | {"self_attn.v_proj": shape}).items() if each}
+    )
+    own = {"auto_map": {"AutoModel": "mine.Mine"}, "architectures": ["MineForCausalLM"]}
+    for model in (newcomer(gptq()), llama(gptq(), **own)):
+        assert is_unknown(refuse(model, odd), "layers.0.self_attn.v_proj")
+    with pytest.raises(InvalidArtifact, match=r"layers\.0\.self_attn\.v_proj"):
+        admit(llama(gptq()), odd)
+    with pytest.raises(InvalidArtifact, match=r"layers\.1\.self_attn\.v_proj"):
+        admit(newcomer(gptq()), odd | gptq_tensors("model.layers.0.self_attn.v_proj", 4096, 1024))
+
+
 def test_norms_and_plain_feed_forward_tensors_are_the_engines(admit):
     names = ("self_attn.q_norm.weight", "self_attn.rotary_emb.inv_freq", "mlp.act.scales")
     assert admit(newcomer(gptq()), tensors(**dict.fromkeys(names, ("F16", [128]))))

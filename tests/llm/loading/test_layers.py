@@ -357,6 +357,23 @@ def test_a_module_over_two_files_and_then_one_of_them_absent(tmp_path):
         kbuild.load_layers(tmp_path)
 
 
+def test_layers_under_other_names_are_unknown_and_not_missing(tmp_path):
+    model = Quantised("gptq")
+    model.tensors = {f"thinker.{name}": tensor for name, tensor in model.tensors.items()}
+    with pytest.raises(MissingCapability, match=r"thinker\.model\.layers.*unknown"):
+        kbuild.load_layers(model.write(tmp_path))
+
+
+def test_a_new_family_with_other_names_for_its_norm_and_its_experts(tmp_path):
+    model = Quantised("gptq", "mixtral")
+    model.config |= {"model_type": "offshoot", "architectures": ["OffshootForCausalLM"]}
+    model.tensors = {name: t for name, t in model.tensors.items() if "_moe." not in name}
+    model.tensors["model.final_norm.weight"] = model.tensors.pop("model.norm.weight")
+    model.tensors["model.layers.0.mlp.experts.fc1.weight"] = np.ones((3, 256, 512), "f2")
+    with pytest.raises(MissingCapability, match="layout is unknown"):
+        kbuild.load_layers(model.write(tmp_path))
+
+
 def test_two_models_in_one_folder(tmp_path):
     for name in ("a", "b"):
         file = Quantised("gptq").write(tmp_path) / "model.safetensors"

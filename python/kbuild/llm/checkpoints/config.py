@@ -48,6 +48,7 @@ class Config(Struct, frozen=True, kw_only=True):
     """Fields as transformers most often names them."""
 
     model_type: str
+    has_own_code: bool = False
     hidden_size: Size
     intermediate_size: Size
     expansion_ratio: Annotated[float, Meta(ge=0, le=_MAX_EXPANSION)] = 0
@@ -105,6 +106,11 @@ class Config(Struct, frozen=True, kw_only=True):
     @property
     def family(self) -> Family:
         return FAMILIES.get(self.model_type, UNLISTED)
+
+    @property
+    def is_stranger(self) -> bool:
+        """Code of its own may do anything under the name of a family that transformers has."""
+        return self.family is UNLISTED or (self.has_own_code and bool(self.family.sizes))
 
     @property
     def has_one_kv_head(self) -> bool:
@@ -186,6 +192,7 @@ def read_config(settings: Json, source: str) -> tuple[Config, tuple[str, ...]]:
     defaults = family.defaults
     fields = {**defaults, **given, **family.fixed}
     fields |= {"model_type": model_type, "dtype": _dtype(settings, text)}
+    fields["has_own_code"] = any(name != "AutoConfig" for name in inner.auto_map)
     _refuse_lacking(settings, text, fields, source)
 
     if family.sizes and not inner.auto_map:  # its code reads these only if it has a default
@@ -224,8 +231,7 @@ def config_doubts(
 ) -> Iterator[Doubt]:
     """What the config says, outside its quantisation settings, that is not understood."""
     text = _language_model(settings, source)
-    own_code = any(name != "AutoConfig" for name in parse(text, _Outline, source).auto_map)
-    known = config.family is not UNLISTED and not own_code
+    known = config.family is not UNLISTED and not config.has_own_code
 
     def is_understood(key: str, fields: Json) -> bool:
         if fields is not text:  # a wrapper's other keys are about its other parts
@@ -245,11 +251,9 @@ def config_doubts(
                     yield doubt(("per_layer_config", layer, key), value, source)
     for key, value in (*keys.strange_values(text), *_contradictions(text, config)):
         yield doubt((key,), value, source)
-    # Code of its own may do anything under the name of a family that transformers has.
-    is_stranger = config.family is UNLISTED or (own_code and config.family.sizes)
     # EAGLE's drafts also take another model's states, with products that no key describes.
     is_draft = not is_multimodal(settings) and "Eagle" in str(settings.get("architectures"))
-    if is_draft or (is_stranger and not _is_decoder(settings, text, source)):
+    if is_draft or (config.is_stranger and not _is_decoder(settings, text, source)):
         yield doubt(("architectures",), settings.get("architectures"), source)
 
 

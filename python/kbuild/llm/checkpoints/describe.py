@@ -12,7 +12,7 @@ from kbuild.llm.checkpoints.folder import Checkpoint
 from kbuild.llm.checkpoints.layers import Layer
 from kbuild.llm.checkpoints.model import Attention, Feature, Model, Projection, Span
 from kbuild.llm.checkpoints.modules import ModuleFinder
-from kbuild.llm.checkpoints.strays import stray_doubts
+from kbuild.llm.checkpoints.strays import stray_doubts, unless_by_design
 from kbuild.llm.formats import FOREIGN, MXFP4, UNQUANTISED, element_type
 from kbuild.llm.formats.doubts import Doubt, settle
 from kbuild.llm.formats.quantization import read_scheme
@@ -43,14 +43,17 @@ def describe(
     )
     layers = [Layer(index, config, finder) for index in range(config.num_hidden_layers)]
     attentions = _attentions(config, layers, max_len or config.context, checkpoint.source)
-    products = (*_folded(layers, attentions[0], scheme.singles_out_experts), _head(config, finder))
+    with unless_by_design(config, checkpoint.modules):
+        folded = _folded(layers, attentions[0], scheme.singles_out_experts)
+    products = (*folded, _head(config, finder))
     # A tensor of unknown use may well be why a known one is missing.
     ignored += settle(stray_doubts(finder, len(layers)), ignored_keys)
     names_are_assumed = config.family is UNLISTED and finder.unlisted
     if names_are_assumed and not (finder.missing and finder.has_layers):
         ignored += settle(_naming_doubts(checkpoint, finder, products), ignored_keys)
     if finder.missing:
-        raise finder.missing[0]
+        with unless_by_design(config, checkpoint.modules):
+            raise finder.missing[0]
     ignored += settle(finder.doubts, ignored_keys)
     if scheme.unknown_method and all(each.format.layout != FOREIGN for each in products):
         ignored += settle([scheme.unknown_method], ignored_keys)

@@ -130,15 +130,15 @@ class Layer:
     ) -> Format:
         finder, block, found = self._finder, f"{moe.block}.experts", set()
         count = self._config.num_experts if every_expert or finder.headers else 1
-        expected = finder.has_usual_names and self._holds_experts(moe)
         for part in parts:
             modules = [self._path(f"{block}.{expert}.{part}") for expert in range(count)]
             first = finder.declared(modules[0])
             # Where some experts' files are not downloaded, the others speak for them.
             listed = {each: tensors for each in modules if (tensors := finder.tensors(each))}
+            expected = finder.has_usual_names or bool(listed)
             for module in modules:
                 if module not in listed:
-                    finder.require_elsewhere(module, first, expected=expected or bool(listed))
+                    finder.require_elsewhere(module, first, expected=expected)
             for module in listed or modules:
                 declared = finder.declared(module) if every_expert else first
                 found.add(finder.weight(module, shape, declared, listed.get(module, {})).format)

@@ -5,14 +5,16 @@ from statistics import mode
 
 from msgspec import Struct
 
-from kbuild.errors import InvalidArtifact, UnreadableInput
+from kbuild.errors import InvalidArtifact, MissingCapability, UnreadableInput
 from kbuild.llm.admission.report import Operation, Report
+from kbuild.llm.checkpoints.config import Config
 from kbuild.llm.checkpoints.folder import Checkpoint
 from kbuild.llm.checkpoints.model import Model, Projection
 from kbuild.llm.checkpoints.modules import HEADS
 from kbuild.llm.checkpoints.safetensors import Tensors
 from kbuild.llm.checkpoints.stacks import Stack, find_stack
 from kbuild.llm.checkpoints.stored import VALUES, holds_weight
+from kbuild.llm.checkpoints.strays import unless_by_design
 from kbuild.llm.formats import PLAIN
 
 # The engine needs these to scale its KV cache, or to route.
@@ -40,10 +42,11 @@ class LayerSource(Struct, frozen=True):
 
 
 def layer_sources(
-    checkpoint: Checkpoint, model: Model, report: Report, names: Collection[str]
+    checkpoint: Checkpoint, config: Config, model: Model, report: Report, names: Collection[str]
 ) -> list[LayerSource]:
     """Each decoder layer, and then what lies outside them. `names` are those of all tensors."""
     _require_all_files(checkpoint)
+    _require_known_names(checkpoint, model)
     _require_like_layers(checkpoint.modules, model)
     operations = {(each.name, each.layers): each for each in report.operations}
     prefixes: dict[int | None, str] = {**dict(enumerate(model.layer_prefixes)), None: ""}
@@ -51,7 +54,8 @@ def layer_sources(
     for product in model.products:
         for index in product.layers or (None,):
             operation = operations[product.name, product.layers]
-            weights[index] += _sources(checkpoint.modules, prefixes[index], product, operation)
+            with unless_by_design(config, checkpoint.modules):
+                weights[index] += _sources(checkpoint.modules, prefixes[index], product, operation)
 
     modules = (m for each in weights.values() for w in each for parts in w.matrices for m in parts)
     packed = {name for m in modules for leaf, name in m.tensors.items() if leaf not in _KEPT}
@@ -69,6 +73,20 @@ def _require_all_files(checkpoint: Checkpoint) -> None:
     if checkpoint.unfinished is None:
         reason = ": ".join(("some or all of its safetensors files are missing", *checkpoint.notes))
         raise UnreadableInput(checkpoint.path, reason)
+
+
+def _require_known_names(checkpoint: Checkpoint, model: Model) -> None:
+    """Admission can take a known family's layers as declared, but loading must find them."""
+    if checkpoint.modules and not any(
+        name.startswith(model.layer_prefixes) for name in checkpoint.modules
+    ):
+        raise MissingCapability(
+            "the model",
+            f"tensors with names such as `{max(checkpoint.modules, key=len)}`",
+            checkpoint.path,
+            "its layout is unknown",
+            f"use a checkpoint whose layers are named like `{model.layer_prefixes[0][:-1]}`",
+        )
 
 
 def _require_like_layers(headers: Mapping[str, Tensors], model: Model) -> None:
