@@ -18,6 +18,8 @@ from tests.support.quantised import FORMATS, Quantised
 from tests.support.words import INTERLEAVED
 
 DOWN = "model.layers.1.mlp.down_proj"
+OFFSHOOT = {"model_type": "offshoot", "architectures": ["OffshootForCausalLM"]}
+UNTIED = {"tie_word_embeddings": False}
 
 
 def codes_of(weight, bits):
@@ -125,7 +127,7 @@ def test_experts(tmp_path, format, tp):
 def test_stacked_experts_whose_gate_and_up_alternate(tmp_path, tp):
     model = Quantised("mxfp4", "gpt_oss", hidden=160, width=192)
     check(model, tmp_path, tp)
-    model.config |= {"model_type": "offshoot", "architectures": ["OffshootForCausalLM"]}
+    model.config |= OFFSHOOT
     check(model, tmp_path, tp)
 
 
@@ -340,6 +342,70 @@ def test_a_faulty_tensor_is_named_by_the_call_itself(tmp_path, name, fault):
         kbuild.load_layers(model.write(tmp_path))
 
 
+@pytest.mark.parametrize("family", [{}, OFFSHOOT | UNTIED], ids=["known", "new"])
+@pytest.mark.parametrize("module", ["model.embed_tokens", "model.norm", "lm_head"])
+@pytest.mark.parametrize("fault", ["missing", "stored as"])
+def test_a_faulty_tensor_outside_the_layers(tmp_path, family, module, fault):
+    model = Quantised("gptq")
+    model.config |= family
+    tensor = model.tensors.pop(f"{module}.weight")
+    if fault != "missing":
+        model.tensors[f"{module}.weight"] = tensor[..., :-8]
+    with pytest.raises(InvalidArtifact, match=f"{module}.*{fault}"):
+        kbuild.load_layers(model.write(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["model.embed_tokens.weight", "lm_head.weight"])
+def test_a_table_may_be_padded_but_not_short(tmp_path, name):
+    model = Quantised("gptq")
+    model.tensors["visual.merger.weight"] = model.tensors[name] = np.ones((128, 256), "f2")
+    assert [*kbuild.load_layers(model.write(tmp_path))][-1].tensors[name].shape == (128, 256)
+    model.tensors[name] = model.tensors[name][:95]
+    with pytest.raises(InvalidArtifact, match=rf"{name}.*\[95, 256\].*\[96, 256\]"):
+        kbuild.load_layers(model.write(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("keys", "renamed"),
+    [
+        ({"tie_word_embeddings": True}, {"lm_head": None}),
+        ({"tie_word_embeddings": True}, {"model.embed_tokens": None}),
+        ({"architectures": ["LlamaModel"]}, {"lm_head": None}),
+        (OFFSHOOT, {"lm_head": None}),
+        (OFFSHOOT | UNTIED, {"lm_head": "output.decoder"}),
+        (OFFSHOOT, {"model.norm": None, "model.layers.0.input_layernorm": None}),
+        ({}, {"model.norm": "model.final_layernorm"}),
+        ({}, {"model.embed_tokens": "model.tok_embeddings"}),
+    ],
+)
+def test_what_a_model_may_lack_or_name_otherwise(tmp_path, keys, renamed):
+    model = Quantised("gptq")
+    model.config |= keys
+    for old, new in renamed.items():
+        tensor = model.tensors.pop(f"{old}.weight")
+        model.tensors |= {f"{new}.weight": tensor} if new else {}
+    assert len([*kbuild.load_layers(model.write(tmp_path))]) == 2
+
+
+def test_a_head_that_only_the_wrapper_ties(tmp_path):
+    model = Quantised("gptq")
+    text = model.config | UNTIED
+    model.config = {"model_type": "llava", "text_config": text, "tie_word_embeddings": True}
+    del model.tensors["lm_head.weight"]
+    assert len([*kbuild.load_layers(model.write(tmp_path))]) == 2
+
+
+def test_a_tensor_that_the_index_lists_is_needed_unless_it_is_tied(tmp_path):
+    model = Quantised("gptq")
+    model.config["tie_word_embeddings"] = True
+    files = dict.fromkeys([*model.tensors, "visual.merger.weight"], "a.safetensors")
+    del model.tensors["lm_head.weight"]
+    (model.write(tmp_path) / "model.safetensors").rename(tmp_path / "a.safetensors")
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    with pytest.raises(InvalidArtifact, match=r"visual\.merger\.weight.*no file holds it"):
+        kbuild.load_layers(tmp_path)
+
+
 def test_a_module_over_two_files_and_then_one_of_them_absent(tmp_path):
     model = Quantised("gptq", layers=2)
     (model.write(tmp_path) / "model.safetensors").unlink()
@@ -366,7 +432,7 @@ def test_layers_under_other_names_are_unknown_and_not_missing(tmp_path):
 
 def test_a_new_family_with_other_names_for_its_norm_and_its_experts(tmp_path):
     model = Quantised("gptq", "mixtral")
-    model.config |= {"model_type": "offshoot", "architectures": ["OffshootForCausalLM"]}
+    model.config |= OFFSHOOT
     model.tensors = {name: t for name, t in model.tensors.items() if "_moe." not in name}
     model.tensors["model.final_norm.weight"] = model.tensors.pop("model.norm.weight")
     model.tensors["model.layers.0.mlp.experts.fc1.weight"] = np.ones((3, 256, 512), "f2")

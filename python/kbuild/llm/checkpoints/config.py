@@ -257,6 +257,18 @@ def config_doubts(
         yield doubt(("architectures",), settings.get("architectures"), source)
 
 
+def has_own_head(settings: Json, config: Config, source: str) -> bool:
+    """Whether it is certain that the model has an `lm_head` that is not tied to the embedding."""
+    text = _language_model(settings, source)
+    stated = [
+        each["tie_word_embeddings"] for each in (settings, text) if "tie_word_embeddings" in each
+    ]
+    knows_default = config.family.sizes and not (config.is_stranger or _is_wrapper(settings))
+    is_untied = (stated or knows_default) and not (config.tie_word_embeddings or any(stated))
+    generates = not _classes(settings, text, source) or _is_decoder(settings, text, source)
+    return bool(is_untied and generates)
+
+
 def is_multimodal(settings: Json) -> bool:
     return _is_wrapper(settings) or bool(settings.get("vision_config"))
 

@@ -37,7 +37,7 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     quantization: Json = {}
     origins: Mapping[str, str] = {}  # the file of each key in `quantization`
     files: tuple[str, ...] = ()  # the safetensors files that are downloaded
-    is_indexed: bool = False
+    indexed: frozenset[str] = frozenset()  # the tensors that an index lists
     modules: Mapping[str, Tensors] = {}
     # The modules with a tensor in a file that is not downloaded. None: any may have one.
     unfinished: frozenset[str] | None = None
@@ -91,7 +91,7 @@ def _read(path: Path) -> Checkpoint:
         quantization=quantization,
         origins=origins,
         files=tuple(map(str, present)),
-        is_indexed=bool(index),
+        indexed=frozenset(index),
         modules=read_headers(present),
         unfinished=None if pointers and not index else _unfinished(present, index),
         notes=(f"{pointers[0].name} is a Git LFS pointer, with no header",) if pointers else (),

@@ -51,7 +51,7 @@ def open_files(checkpoint: Checkpoint) -> dict[str, TensorFile]:
     """The file of each tensor. One that is cut short is refused here."""
     files: dict[str, TensorFile] = {}
     for file in map(TensorFile, checkpoint.files):
-        if not checkpoint.is_indexed and (twice := min(files.keys() & file.names, default=None)):
+        if not checkpoint.indexed and (twice := min(files.keys() & file.names, default=None)):
             both = f"{files[twice].path.name} and {file.path.name} both hold {twice}"
             raise UnreadableInput(checkpoint.path, f"{both}; keep one model's files in the folder")
         files |= dict.fromkeys(file.names, file)

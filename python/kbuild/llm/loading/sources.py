@@ -16,6 +16,7 @@ from kbuild.llm.checkpoints.stacks import Stack, find_stack
 from kbuild.llm.checkpoints.stored import VALUES, holds_weight
 from kbuild.llm.checkpoints.strays import unless_by_design
 from kbuild.llm.formats import PLAIN
+from kbuild.llm.loading.ends import require_ends
 
 # The engine needs these to scale its KV cache, or to route.
 _KEPT = ("k_scale", "v_scale", "kv_scale", "q_scale", "e_score_correction_bias")
@@ -46,7 +47,9 @@ def layer_sources(
 ) -> list[LayerSource]:
     """Each decoder layer, and then what lies outside them. `names` are those of all tensors."""
     _require_all_files(checkpoint)
+    _require_indexed(checkpoint, config, names)
     _require_known_names(checkpoint, model)
+    require_ends(checkpoint, config, model.layer_prefixes[0])
     _require_like_layers(checkpoint.modules, model)
     operations = {(each.name, each.layers): each for each in report.operations}
     prefixes: dict[int | None, str] = {**dict(enumerate(model.layer_prefixes)), None: ""}
@@ -73,6 +76,14 @@ def _require_all_files(checkpoint: Checkpoint) -> None:
     if checkpoint.unfinished is None:
         reason = ": ".join(("some or all of its safetensors files are missing", *checkpoint.notes))
         raise UnreadableInput(checkpoint.path, reason)
+
+
+def _require_indexed(checkpoint: Checkpoint, config: Config, names: Collection[str]) -> None:
+    tied = [f"{head}.weight" for head in HEADS if config.tie_word_embeddings]
+    if absent := checkpoint.indexed.difference(names, tied):
+        raise InvalidArtifact(
+            min(absent), "it is missing: the index lists it, and no file holds it"
+        )
 
 
 def _require_known_names(checkpoint: Checkpoint, model: Model) -> None:
