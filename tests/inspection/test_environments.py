@@ -279,6 +279,15 @@ class TestEverything:
         assert [one["path"].rpartition("/")[2] for one in answer["skipped"]] == ["cut.so"]
         assert answer["ok"]
 
+    @pytest.mark.parametrize(
+        ("text", "is_listed"),
+        [("", True), ("version https://git-lfs.github.com/spec/v1\n", True), ("INPUT(a)", False)],
+    )
+    def test_a_module_whose_contents_never_came_is_listed(self, env, text, is_listed):
+        write(env.site / "ops/_C.so", text)
+        skipped = kbuild.inspect(env=env.prefix).skipped
+        assert [one.path.endswith("ops/_C.so") for one in skipped] == [True] * is_listed
+
     def test_a_helper_need_not_load_alone(self, env):
         helper = library(env.site / "ops/libhelper.so", uses=["cudaFree"])
         ops = install_extension(env, "ops", helper, has=["cudaFree"], runpath="$ORIGIN")

@@ -103,7 +103,7 @@ class Environment:
                 continue
             seen.add(real)
             if isinstance(file, InvalidArtifact):
-                if self.tree.starts_as_elf(path):
+                if self.tree.is_meant_as_elf(path):
                     yield path, file
             elif file.needs.is_library and self._is_linked_to_cuda_or_torch(path, file):
                 yield path, file

@@ -23,6 +23,7 @@ from kbuild.inspection.sources import is_library_name, map_file
 
 _LINKS_FOLLOWED = 40  # as by Linux
 _ELF32 = ELF_MAGIC + b"\x01"
+_LFS_POINTER = b"version https://git-lfs"
 _FOLDER, _FILE = object(), object()
 
 
@@ -78,8 +79,10 @@ class Tree:
         real = self.resolve(path)
         return self._elf(real) if real else None
 
-    def starts_as_elf(self, path: Path) -> bool:
-        return self.read(path, len(ELF_MAGIC)) == ELF_MAGIC
+    def is_meant_as_elf(self, path: Path) -> bool:
+        """Linker scripts and checksums are named as libraries too."""
+        head = self.read(path, len(_LFS_POINTER))
+        return ELF_MAGIC.startswith(head[: len(ELF_MAGIC)]) or head == _LFS_POINTER
 
     def read(self, path: Path, limit: int = limits.TABLE_BYTES) -> bytes:
         """Nothing, where there is no regular file to read."""
