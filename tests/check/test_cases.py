@@ -52,6 +52,12 @@ def test_every_case_satisfies_where(multiple, group, least):
     assert all(m % multiple == k % g == 0 and g == group and k >= least for m, k, g in found)
 
 
+def test_a_size_that_follows_from_another_does_not_keep_it_small():
+    assert (259, 519) in values("x: f32[n], y: out f32[m] where m == 2 * n + 1", "n", "m")
+    room = "room: scratch u8[size], x: f32[n] where size >= 64 * n + 1024"
+    assert {(0,), (1,), (35,)} <= values(room, "n")
+
+
 def test_an_example_is_completed_or_not_at_all():
     (case,) = example_cases(parse(f"{ROWS}, eps: f32"), {"d": 10**6, "ld": 10**6 + 999, "eps": 2})
     assert (case.numbers, case.floats) == ({"rows": 3, "d": 10**6, "ld": 10**6 + 999}, {"eps": 2})
@@ -87,6 +93,13 @@ def test_a_maker_may_work_in_place_and_choose_other_sizes(tmp_path_factory):
         ("def make(): return [1]", "returned a list"),
         ("def make(): return {'z': 1}", "gave z"),
         ("def make(): return {'x': 'text'}", "not an array"),
+        ("def make(): return {'x': [1, [2, 3]]}", "x as a list that NumPy does not take"),
+        ("def make(): return {'x': np.ones(3) * 1j}", "of complex128"),
+        ("def make(): return {'k': [1, 2]}", "not a whole number"),
+        ("def make(): return {'n': 2.5}", "n as 2.5, not a whole number"),
+        ("def make(): return {'k': 2**40}", "does not allow"),
+        ("def make(): import pytest; pytest.skip('why')", "raised Skipped: why"),
+        ("import pytest; pytest.importorskip('absent')", "cannot be imported: Skipped"),
         ("def make(): return {'x': np.ones((3, 2))}", r"shape \[3, 2\]"),
     ],
 )

@@ -150,14 +150,15 @@ def _landmarks(declaration: Declaration, name: str) -> list[int]:
 
 
 def _constants(expressions: Iterable[Expression]) -> list[int]:
-    def within(tree: Tree) -> Iterator[int]:
-        if isinstance(tree, Compound):
-            for operand in tree.operands:
-                yield from within(operand)
-        elif isinstance(tree, int):
-            yield tree
+    terms = _terms(each.tree for each in expressions)
+    return sorted({term for term in terms if isinstance(term, int)})
 
-    return sorted({constant for each in expressions for constant in within(each.tree)})
+
+def _terms(trees: Iterable[Tree]) -> Iterator[Tree]:
+    for tree in trees:
+        yield tree
+        if isinstance(tree, Compound):
+            yield from _terms(tree.operands)
 
 
 def _types(declaration: Declaration, given: Example) -> list[dict[str, str]]:
@@ -185,19 +186,23 @@ class _Search:
         self._least: Values = {
             size: min(self._candidates[size], default=0) for size in declaration.sizes
         }
-        self._steps = count()
 
     def case(self) -> Case | None:
         wish, tensors = self._wish, self._declaration.tensors.values()
         # A shape may be computed from the strides that are passed.
         passed = {stride.tensor for stride in self._declaration.passed_strides}
-        strides = (
+        strides = [
             Stride(tensor.name, axis)
             for tensor in sorted(tensors, key=lambda tensor: tensor.name not in passed)
             for axis in reversed(range(len(tensor.axes)))
-        )
-        values = self._complete({}, [*self._tied_together(), *strides])
-        if values is None:
+        ]
+        # In `room >= 64 * n`, a room that is chosen first may leave no n.
+        forward = self._tied_together()
+        for order in (forward, forward[::-1]):
+            self._steps = count()
+            if (values := self._complete({}, [*order, *strides])) is not None:
+                break
+        else:
             return None
         floats = {
             name: float(value)
@@ -272,7 +277,8 @@ class _Search:
     def _integers(self, name: str) -> list[int]:
         """The values that `where` allows it on its own, best first."""
         if name in self._wish.exactly:
-            return [int(self._wish.exactly[name])]
+            value = int(self._wish.exactly[name])
+            return [value] if self._fits(name, value) else []
         read = (axis.name for tensor in self._present for axis in tensor.axes)
         if name in self._declaration.sizes and name not in read:
             return [0]  # as the call gives it, when its only tensors are left out
@@ -289,15 +295,18 @@ class _Search:
         return sorted(allowed, key=lambda value: (value < target, abs(value - target)))
 
     def _options(self, name: str, values: Values) -> list[int]:
-        """Where a condition ties it to others, also their multiples and parts."""
+        """Where a condition ties it to others, also their multiples, parts and terms."""
         own = self._candidates[name]
-        tied = (c for c in self._declaration.conditions if name in c.variables and c.variables[1:])
-        if name in self._wish.exactly or own == [0] or not any(tied):
+        tied = [c for c in self._declaration.conditions if name in c.variables and c.variables[1:]]
+        if name in self._wish.exactly or own == [0] or not tied:
             return own
         factors = [each for each in (1, *self._constants) if each > 0]
-        related = (
+        related = [
             each for v in values.values() for f in factors for each in (v * f, v // f, v + f)
-        )
+        ]
+        for term in _terms(each.tree for each in tied):
+            with suppress(KeyError, ArithmeticError):  # not yet known
+                related += (Expression(term, "").evaluate(values) + step for step in (0, 1, -1))
         return [*own, *(each for each in related if each and self._fits(name, each))]
 
     def _strides(self, stride: Stride, values: Values) -> list[int]:

@@ -88,7 +88,9 @@ class AuthorFunction:
                 raise self.fault(f"takes {name}, which is none of {', '.join(offered)}")
         try:
             result = self._function(**(offered if takes_all else given))
-        except (Exception, SystemExit) as error:
+        except Skip:
+            raise
+        except BaseException as error:  # such as `sys.exit` and `pytest.skip` raise
             reason = f"{self._spelling} raised {self._described(error)}"
             raise AuthorFault(self._key, reason, raised=True) from error
         if result is not None and not isinstance(result, Mapping):
@@ -99,10 +101,21 @@ class AuthorFunction:
         return AuthorFault(self._key, f"{self._spelling} {reason}")
 
     def array(self, name: str, value: object) -> Array:
-        array = np.asarray(value)
+        given = f"gave {name} as a {type(value).__name__}"
+        try:
+            array = np.asarray(value)
+        except Exception as error:  # a ragged list, or a torch tensor of a type that NumPy lacks
+            raise self.fault(f"{given} that NumPy does not take: {error}") from error
         if not np.can_cast(array.dtype, np.longdouble, "same_kind"):
-            raise self.fault(f"gave {name} as a {type(value).__name__}, not an array of numbers")
+            of = f" of {array.dtype}" if array.ndim else ""
+            raise self.fault(f"{given}{of}, not an array of real numbers")
         return array
+
+    def number(self, name: str, value: object, *, whole: bool) -> Any:
+        array = self.array(name, value)
+        if array.size != 1 or (whole and array.item() % 1):
+            raise self.fault(f"gave {name} as {value}, not a {'whole ' * whole}number")
+        return array.item()
 
     def _module(self) -> object:
         name = f"kbuild_checks:{self._path}"
@@ -114,7 +127,7 @@ class AuthorFunction:
             sys.path.insert(0, str(self._path.parent))  # for its neighbours, as a script has it
             try:
                 spec.loader.exec_module(module)
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
                 reason = f"{self._path.name} cannot be imported: {self._described(error)}"
                 raise AuthorFault(self._key, reason) from error
         return sys.modules[name]
@@ -157,7 +170,7 @@ def made_inputs(
     made = make(aids | offered) or {}
     known = {*offered} - {"stream"}
     if "absent" not in known:
-        absent = set(made.pop("absent", absent))
+        absent = set(made.pop("absent", absent) or ())
     if unknown := sorted(map(str, made.keys() - known)):
         raise make.fault(f"gave {unknown[0]}, which is none of {', '.join(sorted(known))}")
     optional = {name for name, tensor in declaration.tensors.items() if tensor.optional}
@@ -171,7 +184,7 @@ def made_inputs(
     read = (t.name for t in declaration.tensors.values() if t.access in _READ)
     given = {n: make.array(n, made[n]) for n in read if made.get(n) is not None and n not in absent}
     numbers = {
-        name: make.array(name, made[name]).item()
+        name: make.number(name, made[name], whole=name in random.case.integers)
         for name in (*declaration.sizes, *random.scalars)
         if name in made
     }
