@@ -4,7 +4,7 @@ import ctypes
 import math
 import mmap
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from ctypes import byref, c_size_t, c_void_p
 from types import EllipsisType, SimpleNamespace
@@ -20,6 +20,7 @@ from kbuild.runtime import cuda_libraries
 
 Array: TypeAlias = npt.NDArray[Any]
 Index: TypeAlias = int | slice | EllipsisType | None
+Span: TypeAlias = tuple[int, int]  # the start and end of some bytes
 
 UNWRITTEN = 0xFF  # NaN in every float type, and what the virtual GPU fills new memory with
 
@@ -41,7 +42,8 @@ class Memory(Protocol):
     dlpack_device: tuple[int, int]
 
     def write(self, offset: int, content: Array) -> None: ...
-    def read(self) -> Array: ...
+    def read(self, spans: Iterable[Span] | None = None) -> Array:
+        """A copy of all of it, in which only `spans` need be filled in."""
 
 
 class CudaRuntime:
@@ -56,6 +58,10 @@ class CudaRuntime:
         if status := self._library[name](*arguments):
             self._library.cudaGetLastError()
             raise KernelError(name, self._library.cudaGetErrorString(status).decode(), status)
+
+    def take_error(self) -> str | None:
+        status = self._library.cudaGetLastError()
+        return self._library.cudaGetErrorString(status).decode() if status else None
 
     def wait(self, stream: int | None = None) -> None:
         if stream is None:
@@ -91,10 +97,11 @@ class DeviceMemory:
         if self._stream is None:
             self._cuda.wait()
 
-    def read(self) -> Array:
+    def read(self, spans: Iterable[Span] | None = None) -> Array:
         content = np.empty(self.size, np.uint8)
         self._cuda.wait(self._stream)
-        self._copy(content.ctypes.data, self.address, self.size, _TO_HOST)
+        for start, end in [(0, self.size)] if spans is None else spans:
+            self._copy(content.ctypes.data + start, self.address + start, end - start, _TO_HOST)
         self._cuda.wait(self._stream)
         return content
 
@@ -123,7 +130,7 @@ class GuardedMemory:
     def write(self, offset: int, content: Array) -> None:
         self._open[self._start + offset :][: content.size] = content
 
-    def read(self) -> Array:
+    def read(self, spans: Iterable[Span] | None = None) -> Array:
         return self._open[self._start :][: self.size].copy()
 
     @property
@@ -194,7 +201,15 @@ class DeviceArray:
 
     def numpy(self) -> Array:
         """Wait for the device, and copy the values to the host."""
-        return self.within(self._memory.read()).copy()
+        # The virtual GPU reports a copy of what was made of padding, which a view may leave out.
+        spans = spans_of(self.covered()) if inside.is_active() else None
+        return self.within(self._memory.read(spans)).copy()
+
+    def covered(self) -> Array:
+        """For each byte of its memory, whether it belongs to an element."""
+        marks = np.zeros(self._memory.size, np.uint8)
+        self.within(marks)[..., None].view(np.uint8)[...] = 1
+        return marks.view(bool)
 
     def within(self, content: Array) -> Array:
         """Its elements, as a view of a copy of its memory."""
@@ -220,6 +235,11 @@ class DeviceArray:
         tensor.data, tensor.type_code = self.address, self._code
         tensor.device_type, tensor.device_id = self._memory.dlpack_device
         return capsule
+
+
+def spans_of(covered: Array) -> list[Span]:
+    edges = np.flatnonzero(np.diff(covered, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 class CudaDevice:
