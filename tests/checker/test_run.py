@@ -1,7 +1,9 @@
 """The command, and what a process on the virtual GPU can ask of it."""
 
 import json
+import os
 import re
+import select
 import shutil
 import sys
 
@@ -71,6 +73,20 @@ def test_findings_of_children_add_up_and_outlive_a_crash(cli):
 def test_wrong_usage(cli, arguments, says):
     outcome = cli("run", *arguments)
     assert (outcome.status, says in outcome.stderr) == (2, True)
+
+
+def test_the_commands_json_flag_is_not_ours(cli):
+    assert cli("run", "--absent", "--", "true", "--json").stdout == ""
+
+
+def test_a_timeout_ends_the_children_of_a_shell_too():
+    reading, writing = os.pipe()
+    command = ["sh", "-c", "sleep 20; true"]
+    report = running.run_command(command, RunSettings(), stdout=writing, timeout=1)
+    os.close(writing)
+    assert (report.command_status, report.timed_out) == (143, True)
+    with os.fdopen(reading, "rb") as pipe:  # which ends with its last writer
+        assert select.select([pipe], [], [], 5)[0]
 
 
 def test_a_process_can_claim_a_fault_and_go_on():

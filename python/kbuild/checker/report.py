@@ -31,6 +31,7 @@ class RunReport(msgspec.Struct, frozen=True):
     warp_instructions: int
     findings: tuple[Finding, ...]
     executed: tuple[Executed, ...]
+    timed_out: bool = False
 
     @property
     def launches(self) -> int:

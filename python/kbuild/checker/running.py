@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
@@ -84,20 +84,32 @@ def run_command(
             process = subprocess.Popen(command, env=running.environment, stdout=stdout)
         except OSError as error:
             raise InvalidUsage(f"cannot run {os.fspath(command[0])}: {error.strerror}") from error
-        status = _wait_for(process, timeout)
-        return running.report(status if status >= 0 else 128 - status)
+        try:
+            status, timed_out = process.wait(timeout), False
+        except (KeyboardInterrupt, subprocess.TimeoutExpired) as reason:
+            status, timed_out = _stop(process), isinstance(reason, subprocess.TimeoutExpired)
+        report = running.report(status if status >= 0 else 128 - status)
+        return msgspec.structs.replace(report, timed_out=timed_out)
 
 
-def _wait_for(process: subprocess.Popen[bytes], timeout: float | None) -> int:
-    try:
-        return process.wait(timeout)
-    except (KeyboardInterrupt, subprocess.TimeoutExpired):
-        process.terminate()
+def _stop(process: subprocess.Popen[bytes]) -> int:
+    _signal_family(process, signal.SIGTERM)
     try:
         process.wait(_SECONDS_TO_END)
     except (KeyboardInterrupt, subprocess.TimeoutExpired):
-        process.kill()
+        _signal_family(process, signal.SIGKILL)
     return process.wait() or -signal.SIGINT
+
+
+def _signal_family(process: subprocess.Popen[bytes], number: int) -> None:
+    """A shell passes no signal on. A process group of its own would cost it the terminal."""
+    family = [process.pid] if process.poll() is None else []
+    for pid in family:
+        with suppress(OSError):  # it has ended meanwhile
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                family += map(int, children.read_text().split())
+        with suppress(OSError):
+            os.kill(pid, number)
 
 
 def _import_path() -> list[str]:

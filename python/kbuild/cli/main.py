@@ -4,6 +4,7 @@ import gc
 import signal
 import sys
 from importlib import import_module
+from itertools import takewhile
 
 import click
 
@@ -44,7 +45,7 @@ def kbuild() -> None:
 
 
 def run(arguments: list[str]) -> int:
-    as_json = "--json" in arguments
+    as_json = "--json" in takewhile(lambda word: word != "--", arguments)
     failure: KbuildError
     try:
         return int(kbuild.main(arguments or ["--help"], "kbuild", standalone_mode=False) or 0)
