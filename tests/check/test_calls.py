@@ -13,7 +13,7 @@ from kbuild.calls.parser import parse
 from kbuild.checker.cases import generated_cases
 from kbuild.checker.inputs import random_inputs
 from kbuild.checker.trial import Callee, Trial
-from kbuild.errors import InvalidRecipe, WrongResult
+from kbuild.errors import InvalidRecipe, NothingChecked, WrongResult
 
 pytestmark = pytest.mark.nvcc
 
@@ -27,6 +27,7 @@ FAULTS = {
     "ignores_stride": ("WrongResult", "beside its elements"),
     "assumes_alignment": ("Misaligned", "fill_four"),
     "launches_nothing": ("KernelError", "with n = 0"),
+    "hides_failure": ("KernelError", "unreported, with n = 4099"),
     "miscalculates": ("WrongResult", "where the reference has"),
     "reads_past": ("KernelError", "signal 11"),
     "writes_before": ("WrongResult", "outside it"),
@@ -92,6 +93,39 @@ def test_an_export_whose_calls_were_all_skipped_does_not_blame_its_reference(sam
     notes = kbuild.check(samples, units="host").notes
     about = [note for note in notes if note.startswith("roughly")]
     assert about == ["roughly: some or all calls were skipped: not built"]
+
+
+def test_skipping_every_call_is_not_mistaken_for_declaring_none(samples):
+    edit("checks.py", "def copy(", 'def never(skip):\n    skip("not built")\n\n\ndef copy(')
+    hangs = 'calls.hangs = { signature = "n: i32", inputs = "checks.py:never" }'
+    edit("kbuild.toml", 'calls.hangs = "n: i32"', hangs)
+    with pytest.raises(NothingChecked, match="skipped"):
+        kbuild.check(samples, units="stuck")
+
+
+def test_calls_on_the_cpu_do_not_make_up_for_kernels_that_never_ran(samples):
+    edit("checks.py", "def indices(n, size, rng, **_):", 'def indices(skip):\n    skip("no")')
+    for export in ("scale", "total"):
+        reference = f'reference = "checks.py:{export}"'
+        edit("kbuild.toml", reference, f'{reference}\ninputs = "checks.py:indices"')
+    with pytest.raises(NothingChecked):
+        kbuild.check(samples, units="right,host")
+
+
+def test_a_size_that_was_only_ever_zero_is_said(samples):
+    declared = 'minus_one = "y: out i32[n], n: i32'
+    edit("kbuild.toml", declared, f"{declared} where n % 101 == 0, n % 103 == 0, n % 107 == 0")
+    kbuild.build("kbuild.toml", units="host")
+    assert "minus_one: n was 0 in every call; give another in `examples`" in kbuild.check().notes
+
+
+def test_an_infinite_example_in_a_folder_whose_name_is_not_utf8(samples, monkeypatch):
+    edit("kbuild.toml", "a = -1", "a = inf")
+    monkeypatch.chdir(Path.cwd().rename(Path.cwd().with_name("caf\udce9")))
+    assert "scale" in kbuild.check(units="right").units[0].compared
+    edit("checks.py", "def scale(", "def other(")
+    with pytest.raises(InvalidRecipe, match="has no function scale"):
+        kbuild.check(units="right")
 
 
 def test_the_recipe_must_be_the_bundles(samples, cli):

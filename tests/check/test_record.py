@@ -82,6 +82,14 @@ def test_a_command_that_fails_or_runs_nothing_earns_no_record(samples, cli, argu
     assert contents(samples) == before
 
 
+def test_a_timeout_and_a_lost_record_are_said(samples, cli):
+    cli("check", "--record", *calling())
+    slow = ["--", "sh", "-c", '"$@"; sleep 600', "", *calling()[1:]]
+    printed = cli("check", "--record", "--timeout", "3", *slow).stdout
+    assert "the command did not end in 3 s" in printed
+    assert "right failed, and has no record" in printed
+
+
 def test_only_a_signed_record_of_these_bytes_with_a_kernel_counts(samples, cli, gate, key):
     cli("check", "--record", *calling())
     statement = read_bundle_folder(samples, "it", None).statement

@@ -141,11 +141,16 @@ def check_calls(
                 check.failed |= bool(errors)
                 result.errors += errors
 
-    if not any(each.executed if each.kernels else each.calls for each in result.units):
-        if any(each.calls for each in result.units):
+    # A CPU's fallback does not make up for kernels that never ran.
+    counting = [each for each in result.units if each.kernels] or result.units
+    if not any(each.executed if each.kernels else each.calls for each in counting):
+        if any(each.calls for each in counting):
             _refuse_nothing(result, "no call launched a kernel; add `examples` that do")
+        names = {each.name for each in counting}
+        if any(unit.manifest.calls for unit in units if unit.name in names):
+            _refuse_nothing(result, "`inputs` skipped or failed every call")
         way_out = "declare them under `calls` in the recipe, or give `-- COMMAND` that calls them"
-        _refuse_nothing(result, f"no export is declared; {way_out}")
+        _refuse_nothing(result, f"no export of {', '.join(sorted(names))} is declared; {way_out}")
     return result
 
 
@@ -174,6 +179,8 @@ def check_command(
     errors: list[KbuildError] = [*map(fault_of, report.findings)]
     if report.command_status:
         errors.append(CommandFailed(shlex.join(map(str, command)), report.command_status))
+    if report.timed_out:
+        result.notes.append(f"the command did not end in {timeout:g} s, and was stopped")
     for check in result.units:
         check.add(each for each in report.executed if each.library == library_name(check.name))
         # Any kernel may be to blame for what another one trips over.

@@ -1,5 +1,6 @@
 """What checker/worker.py is asked to do, what it answers, and how it is watched."""
 
+import json
 import os
 import signal
 import subprocess
@@ -70,6 +71,11 @@ class Ended(msgspec.Struct, frozen=True, tag=True):
 Event: TypeAlias = Began | Called | Compared | Noted | Failed | Ended
 
 
+def encoded(message: Assignment | Event) -> bytes:
+    """msgspec's own JSON has no infinity, and no paths that are not UTF-8."""
+    return json.dumps(msgspec.to_builtins(message)).encode()
+
+
 def fault_of(finding: Finding, export: str | None = None, case: str | None = None) -> KernelFault:
     reason = finding.message + (f"; in the call of {export} with {case}" if case else "")
     return KernelFault(finding.kind, reason, finding.kernel, finding.file, finding.line, export)
@@ -78,7 +84,7 @@ def fault_of(finding: Finding, export: str | None = None, case: str | None = Non
 def events_of(job: Assignment, environment: Mapping[str, str], timeout: float) -> Iterator[Event]:
     """A crash, or a step that outlasts `timeout` seconds, is a last `Failed`."""
     file = Path(job.journal).with_name("job.json")
-    file.write_bytes(msgspec.json.encode(job))
+    file.write_bytes(encoded(job))
     reading, writing = os.pipe()
     command = [sys.executable, "-BPm", "kbuild.checker.worker", str(file), str(writing)]
     with Connection(reading, writable=False) as pipe:
@@ -109,10 +115,9 @@ def _follow(
     job: Assignment, worker: subprocess.Popen[bytes], pipe: Connection, timeout: float
 ) -> Iterator[Event]:
     step, patience = "the start of the check", max(timeout, 60)
-    decoder = msgspec.json.Decoder(Event)
     with suppress(EOFError):
         while pipe.poll(patience):
-            event = decoder.decode(pipe.recv_bytes())
+            event = msgspec.convert(json.loads(pipe.recv_bytes()), Event)
             if isinstance(event, Ended):
                 with suppress(subprocess.TimeoutExpired):  # for what it has printed
                     worker.wait(timeout)

@@ -17,9 +17,11 @@ from kbuild.checker.arrays import (
     DeviceMemory,
     GuardedMemory,
     Memory,
+    spans_of,
 )
 from kbuild.checker.comparison import TOLERANCES, dtype_of, where
 from kbuild.checker.inputs import AuthorFunction, CallInputs
+from kbuild.errors import KernelError
 
 Mistake = tuple[str, str]  # an argument, and what is wrong with it
 
@@ -55,15 +57,12 @@ class _Buffer:
             lead, self.memory = 0, GuardedMemory(size, alignment)
         self.tensor, self.array = tensor, DeviceArray(self.memory, shape, dtype, strides, lead)
 
-        covered = np.zeros(self.memory.size, np.uint8)
-        self._bits(covered)[...] = _repeated(1, dtype.itemsize)
-        self._covered = covered.astype(bool)
+        self._covered = self.array.covered()
         self.before = np.where(self._covered, np.uint8(fill), np.uint8(UNWRITTEN))
         if tensor.name in inputs.arrays:
             self.array.within(self.before)[...] = inputs.arrays[tensor.name]
         if tensor.name in inputs.arrays or fill != UNWRITTEN:
-            edges = np.flatnonzero(np.diff(self._covered, prepend=False, append=False))
-            for start, end in edges.reshape(-1, 2).tolist():
+            for start, end in spans_of(self._covered):
                 self.memory.write(start, self.before[start:end])
         self.after = self.before
 
@@ -97,6 +96,9 @@ class Trial:
         tensors = {name: buffer.array for name, buffer in self._buffers.items()}
         stream = {"stream": callee.stream} if callee.stream else {}
         callee.call(**inputs.scalars, **tensors, **stream)
+        # A launch that was refused does nothing, and torch would blame its own next one.
+        if callee.cuda and (left := callee.cuda.take_error()):
+            raise KernelError("cudaGetLastError", f"it left the CUDA error `{left}` unreported")
         for buffer in self._buffers.values():
             if buffer.tensor.access != "scratch":  # which may hold values made of padding
                 buffer.after = buffer.memory.read()

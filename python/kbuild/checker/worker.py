@@ -4,6 +4,7 @@ checker/checking.py starts it on the virtual GPU, with an `Assignment`, and read
 """
 
 import ctypes
+import json
 import os
 import random
 import resource
@@ -36,6 +37,7 @@ from kbuild.checker.jobs import (
     Event,
     Failed,
     Noted,
+    encoded,
     fault_of,
 )
 from kbuild.checker.report import report_of
@@ -90,6 +92,9 @@ class _Examination:
         if not generated and not job.call.examples:
             reason = f"no sizes were found that satisfy the `where` of {job.export}"
             raise NothingChecked(f"{reason}; give some as its `examples` in the recipe")
+        for size in () if job.call.examples or self._make else self._declaration.sizes:
+            if not any(case.integers[size] for case in generated):
+                self._tell(Noted(f"{size} was 0 in every call; give another in `examples`"))
         yield from ((case, False) for case in generated)
         for place, example in enumerate(job.call.examples):
             if not (cases := example_cases(self._declaration, example)):
@@ -164,12 +169,12 @@ class _Examination:
 
 
 def main(job_file: str, descriptor: str) -> None:
-    job = msgspec.json.decode(Path(job_file).read_bytes(), type=Assignment)
+    job = msgspec.convert(json.loads(Path(job_file).read_bytes()), Assignment)
     pipe = Connection(int(descriptor), readable=False)
     os.set_inheritable(pipe.fileno(), False)
 
     def tell(event: Event) -> None:
-        pipe.send_bytes(msgspec.json.encode(event))
+        pipe.send_bytes(encoded(event))
 
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # or a hang would outlive it
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -55,6 +55,8 @@ def command(words: tuple[str, ...], trust: tuple[str, ...], **asked: Any) -> Ans
         lines.append(f"recorded, and signed by {' and '.join(str(key.public) for key in signers)}")
     elif signers is not None:
         lines.append("recorded, unsigned: `kbuild sign` comes next")
+    if signers is not None:
+        lines += (f"{unit.name} failed, and has no record" for unit in result.units if unit.failed)
     return Answer(check_facts(result) | {"recorded": signers is not None}, lines, result.errors)
 
 

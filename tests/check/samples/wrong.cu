@@ -43,6 +43,8 @@ int launches_nothing(float* y, int n, cudaStream_t s) {
   return cudaGetLastError();
 }
 
+void hides_failure(float* y, int n, cudaStream_t s) { fill<<<1, n, 0, s>>>(y, n); }
+
 void miscalculates(void* y, const void* x, int n, cudaStream_t s) {
   nearly_copy<<<n / 64 + 1, 64, 0, s>>>((half*)y, (const half*)x, n);
 }
