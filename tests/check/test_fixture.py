@@ -21,6 +21,8 @@ def test_overrun(gpu):
 def test_race(gpu):
     calls.races(gpu.empty(64, "f4"), gpu.zeros(64, "f4"))
 
+test_the_same_race = test_race
+
 @pytest.fixture
 def bad_start(gpu):
     calls.overruns(gpu.empty(3, "f4")).numpy()
@@ -76,4 +78,7 @@ def test_under_check_the_findings_are_reported_too(cli):
     outcome = cli("check", "--json", "--", "sh", "-c", '"$@" > printed', "sh", *PYTEST)
     assert {"OutOfBounds", "SharedRace", "CommandFailed"} <= set(outcome.kinds)
     assert outcome.json["units"][0]["executed"] == 3
-    assert "PASSED test_it.py::test_values" in Path("printed").read_text()
+    assert outcome.kinds.count("SharedRace") == 2  # the write and the read, once each
+    printed = Path("printed").read_text()
+    assert "FAILED test_it.py::test_the_same_race" in printed
+    assert "PASSED test_it.py::test_values" in printed

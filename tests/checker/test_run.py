@@ -75,6 +75,10 @@ def test_wrong_usage(cli, arguments, says):
     assert (outcome.status, says in outcome.stderr) == (2, True)
 
 
+def test_the_options_after_the_program_are_its_own(cli):
+    assert cli("run", "--seed", 1, "sh", "-c", "exit $1", "--seed", 3).status == 3
+
+
 def test_the_commands_json_flag_is_not_ours(cli):
     assert cli("run", "--absent", "--", "true", "--json").stdout == ""
 

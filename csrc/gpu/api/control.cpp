@@ -21,6 +21,7 @@ EXPORT const char* kbuild_gpu_findings(int claim) {
 EXPORT void kbuild_gpu_recover() {
   locked_call([] {
     sticky_error() = last_error = kSuccess;
+    journal().forget_places();
     timeline().host_reaches_everything();
   });
 }

@@ -20,6 +20,8 @@ class Journal {
   const std::string& findings() const { return findings_; }
   // The process answers for them itself: the report leaves them out, and they may be found anew.
   void claim_findings();
+  // They stay in the report, but may be found anew.
+  void forget_places() { places_.clear(); }
 
  private:
   void append(Pieces fields);

@@ -41,7 +41,7 @@ def claim_findings() -> tuple[Finding, ...]:
 
 
 def recover() -> None:
-    """Clear the error that a fault has left. Memory stays as the fault left it."""
+    """Clear the error that a fault has left, and let findings recur. Memory stays as it is."""
     _engine().kbuild_gpu_recover()
 
 

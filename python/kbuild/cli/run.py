@@ -57,3 +57,7 @@ def command(
     launches = f"{result.launches} launch{'' if result.launches == 1 else 'es'}"
     tell(f"virtual {imitated.name}: {launches}, {counted(len(result.findings), 'finding')}")
     return Answer(result.as_json(), status=result.status)
+
+
+# Without `--` too, the options that follow the program are its own.
+command.allow_interspersed_args = False
