@@ -375,6 +375,7 @@ def test_a_table_may_be_padded_but_not_short(tmp_path, name):
         (OFFSHOOT | UNTIED, {"lm_head": "output.decoder"}),
         (OFFSHOOT, {"model.norm": None, "model.layers.0.input_layernorm": None}),
         ({}, {"model.norm": "model.final_layernorm"}),
+        ({}, dict.fromkeys(["model.embed_tokens", "model.norm", "lm_head"])),
         ({}, {"model.embed_tokens": "model.tok_embeddings"}),
     ],
 )

@@ -15,15 +15,15 @@ def require_ends(checkpoint: Checkpoint, config: Config, first_layer: str) -> No
     prefix = stack.removesuffix(stack.rpartition(".")[2])
     embedding, norm = f"{prefix}embed_tokens", f"{prefix}norm"
     head = next((name for name in headers if name.endswith("lm_head")), "lm_head")
-    rest = {name for name in headers if not name.startswith(f"{stack}.")} - {embedding, norm, head}
-    if _may_stand_in(rest, prefix, config):
+    outside = {name for name in headers if not name.startswith(f"{stack}.")}
+    # With nothing outside, the layers were saved alone, which is no accident.
+    if not outside or _may_stand_in(outside - {embedding, norm, head}, prefix, config):
         return
 
     is_untied = has_own_head(checkpoint.config, config, checkpoint.source)
     needed = {
         embedding: is_untied or head not in headers,  # a tied pair is saved under either name
-        # Some families' norms have no weights.
-        norm: not config.is_stranger or f"{first_layer}input_layernorm" in headers,
+        norm: f"{first_layer}input_layernorm" in headers,  # some families' have no weights
         head: is_untied,
     }
     for module, is_needed in needed.items():
