@@ -54,7 +54,7 @@ def inside(folder: Path, name: str) -> Path:
     return Path(posixpath.normpath(posixpath.join(os.path.realpath(above), last)))
 
 
-def is_file(path: Path) -> bool:
+def is_file(path: Path | str) -> bool:
     return os.path.isfile(path)  # noqa: PTH113  # False for a name that is too long, too
 
 

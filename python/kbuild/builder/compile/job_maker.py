@@ -3,7 +3,7 @@
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from kbuild.binary.cubin import is_cubin
@@ -98,7 +98,7 @@ class JobMaker:
             flags=tuple(options),
             host_flags=(*host_flags, *(real if by_real_paths else ())),
             files=files,
-            links=links | self._include_links(),
+            links=links | self._include_links,
             main=main,
             kernels=len(item.entries) * len(item.targets),
         )
@@ -131,7 +131,7 @@ class JobMaker:
                 main: generated.descriptor_source(record, names, exports, calls),
                 macros: generated.macros_header(self._unit.defines, None),
             },
-            links=links | self._include_links(),
+            links=links | self._include_links,
             main=main,
         )
 
@@ -213,17 +213,18 @@ class JobMaker:
             libraries=(*inputs, *(f"-l:{path.name}" for path in libraries.values())),
         )
 
+    @cached_property
     def _include_links(self) -> dict[str, Path]:
         folders = (*self._folders(self._unit.include_dirs, "include"), *ENGINE_INCLUDE_DIRS)
         return {f"jobs/{self.planned.name}/include{i}": path for i, path in enumerate(folders)}
 
     def _include_flags(self) -> list[str]:
         # The toolkit's folder by a relative name, before nvcc adds its own: __FILE__ holds it.
-        return [f"-I{each}" for each in (*self._include_links(), "jobs", "toolkit/include")]
+        return [f"-I{each}" for each in (*self._include_links, "jobs", "toolkit/include")]
 
     def _real_include_flags(self) -> list[str]:
         toolkit = self.tools.target / "include"
-        folders = (*self._include_links().values(), toolkit)
+        folders = (*self._include_links.values(), toolkit)
         return [*(f"-I{each}" for each in folders), f"-isystem{toolkit}/cccl"]
 
     def _folders(self, written: Sequence[str], kind: str) -> list[Path]:

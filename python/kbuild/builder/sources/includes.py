@@ -54,8 +54,8 @@ def reached_from(files: Iterable[Path], search: Sequence[Path]) -> dict[Path, Sc
 
 def _scan(file: Path, text: bytes, search: Sequence[Path]) -> Scanned:
     def found(name: str, folders: Sequence[Path], beside: bool) -> Iterator[Include]:
-        candidates = (inside(folder, name) for folder in folders)
-        return (Include(name, each, beside) for each in candidates if is_file(each))
+        holders = (folder for folder in folders if is_file(f"{folder}/{name}"))
+        return (Include(name, inside(folder, name), beside) for folder in holders)
 
     includes, computed = [], False
     for is_next, quoted, bracketed in _DIRECTIVE.findall(without_comments(text)):
