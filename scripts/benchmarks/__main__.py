@@ -29,7 +29,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(USUAL + ON_REQUEST))
     parser.add_argument(
-        "--upstream", action="store_true", help="add all_kernels, which takes an hour of CPU"
+        "--upstream", action="store_true", help="add all_kernels, which takes 50 CPU-minutes"
     )
     options = parser.parse_args()
     if unknown := set(options.names).difference(USUAL, ON_REQUEST):
