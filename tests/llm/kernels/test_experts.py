@@ -19,7 +19,7 @@ pytestmark = pytest.mark.units
 
 GPTQ, AWQ = Format("u4b8", 128), Format("u4", 64)
 FP8, MXFP4 = Format("fp8", 128), Format("mxfp4", 32, "bf16")
-NVFP4, INT8 = Format("nvfp4", 16, "bf16"), Format("u8b128", 128)
+NVFP4, INT8 = Format("nvfp4", 16, "bf16"), Format("u8b128", 32)
 FORMATS = pytest.mark.parametrize("format", [GPTQ, AWQ, FP8, MXFP4, NVFP4, INT8], ids=str)
 EXTENDED = [variant for variant in EXPERTS if variant.unit == "vllm_moe_marlin_ext"]
 
@@ -161,3 +161,9 @@ def test_many_more_blocks_than_multiprocessors(problems):
 def test_kernels_stay_inside_the_smaller_shared_memory_of_an_rtx_4090(emulated, format, block):
     emulated.device.imitate(small(RTX_4090))
     emulated.experts(format, emulated.choices(block, 2, 2), 768, 256, block=block).check()
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_tile_may_fill_the_shared_memory_of_an_rtx_4090_to_its_last_byte(emulated, bias):
+    emulated.device.imitate(small(RTX_4090))
+    emulated.experts(INT8, emulated.choices(70, 2, 2), 1280, 192, block=64, bias=bias).check()

@@ -135,7 +135,7 @@ OTHERS = {
     "experts with a bias": lambda problems: _routed(problems, Format("mxfp4", 32, "bf16"), 32),
     "bf16 experts": lambda problems: _routed(problems, Format("fp8", -1, "bf16"), 16),
     "NVFP4 experts": lambda problems: _routed(problems, Format("nvfp4", 16, "bf16"), 8),
-    "8-bit experts": lambda problems: _routed(problems, Format("u8b128", 128), 8),
+    "8-bit experts": lambda problems: _routed(problems, Format("u8b128", 32), 8),
     "attention v1": lambda problems: problems.attention(CacheFormat(), [130, 5], version=1),
     "attention v2": lambda problems: problems.attention(CacheFormat(), [530], 2, 1, version=2),
     "attention v1 with every feature": lambda problems: problems.attention(
